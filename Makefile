@@ -1,0 +1,42 @@
+TOOLS    := $(CURDIR)/.tools
+VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+LINT     := $(TOOLS)/golangci-lint-v2.15.0
+FUZZTIME ?= 10s
+
+.PHONY: build test lint bench powercut fuzz generate
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X github.com/millrace-io/millrace/node.Version=$(VERSION)' -o bin/millrace ./cmd/millrace
+
+# RACE=1 adds the race detector, which needs a C compiler.
+test:
+	go test $(if $(RACE),-race) -timeout 15m ./...
+
+lint: $(LINT)
+	go vet -tags powercut ./...
+	$(LINT) run ./...
+	cd bench && go vet ./... && $(LINT) run ./...
+
+# ARGS picks workloads and sizes; see docs/performance.md.
+bench: build
+	cd bench && go run . $(ARGS)
+
+# Real power cuts on loop-mounted disks. Needs Linux and root.
+powercut:
+	go test -tags powercut -count=1 -timeout 30m -v -run PowerCut ./tests
+
+fuzz:
+	@set -e; for pkg in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$pkg | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$pkg; \
+		done; \
+	done
+
+# Needs protoc. The generated files are committed.
+generate:
+	GOBIN=$(TOOLS) go install google.golang.org/protobuf/cmd/protoc-gen-go
+	protoc --plugin=$(TOOLS)/protoc-gen-go -I internal/wire --go_out=internal/wire --go_opt=paths=source_relative internal/wire/*.proto
+
+$(LINT):
+	GOBIN=$(TOOLS) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	mv $(TOOLS)/golangci-lint $@

@@ -1,0 +1,201 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/millrace-io/millrace/internal/bufpool"
+)
+
+const (
+	greetingTimeout = 10 * time.Second
+	maxConnections  = 10_000
+	maxOpenRequests = 32_768  // on one connection
+	maxUnsentBytes  = 1 << 20 // a caller that reads no replies is not read from
+	// A frame that holds memory must arrive at this rate or better, after a grace period.
+	minBytesPerSecond = 16 << 10
+	frameGrace        = 10 * time.Second
+)
+
+// Server answers requests. Set its fields before Serve.
+type Server struct {
+	// Greet returns this side's greeting for a caller, or refuses it.
+	Greet func(caller *Hello) (*Hello, error)
+	// Handle gets each request on its connection's one reader, in order of
+	// arrival. It must see to one reply, and do slow work through [Request.Go].
+	Handle func(*Request)
+	// Budget, if set, returns the memory that requests with a body share, from
+	// arrival to reply. While it is spent their connections are not read.
+	Budget func(Op) *Budget
+	// Peers allows the larger frames that pass between nodes.
+	Peers bool
+}
+
+// Budget is an amount of memory that many connections share.
+type Budget struct {
+	sem   *semaphore.Weighted
+	bytes int64
+}
+
+// NewBudget returns a budget of so many bytes.
+func NewBudget(bytes int64) *Budget { return &Budget{semaphore.NewWeighted(bytes), bytes} }
+
+// Acquire waits for n bytes, or for the whole budget if that is smaller.
+func (b *Budget) Acquire(ctx context.Context, n int) error {
+	return b.sem.Acquire(ctx, min(int64(n), b.bytes))
+}
+
+// Release returns what Acquire took.
+func (b *Budget) Release(n int) { b.sem.Release(min(int64(n), b.bytes)) }
+
+// Serve runs until ctx ends. It then closes the listener and every connection, and waits for them.
+func (s *Server) Serve(ctx context.Context, listener net.Listener) {
+	var conns sync.WaitGroup
+	defer conns.Wait()
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	slots := semaphore.NewWeighted(maxConnections)
+	for {
+		nc, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(50 * time.Millisecond) // out of file descriptors, most likely
+		case !slots.TryAcquire(1):
+			_ = nc.Close()
+		default:
+			conns.Go(func() {
+				defer slots.Release(1)
+				s.serveConn(ctx, nc)
+			})
+		}
+	}
+}
+
+func (s *Server) serveConn(ctx context.Context, nc net.Conn) {
+	c := newConn(nc, s)
+	defer c.Close()
+	defer context.AfterFunc(ctx, func() { c.end(ctx.Err()) })()
+
+	_ = nc.SetReadDeadline(time.Now().Add(greetingTimeout))
+	var hello *Hello
+	var err error
+	if c.remote, err = c.readGreeting(); err == nil {
+		hello, err = s.Greet(c.remote)
+	}
+	if c.greet(hello, err) != nil || err != nil {
+		c.linger()
+		return
+	}
+	_ = nc.SetReadDeadline(time.Time{})
+	c.keepAlive(pingInterval(c.remote))
+	c.tasks.Go(c.writeLoop)
+	if fault, ok := errors.AsType[*Error](c.readRequests()); ok {
+		_ = c.send(prefix{kind: kindError}, fault.failure(), nil, nil)
+		c.linger()
+	}
+}
+
+// linger lets the caller read why it is being dropped: closing a socket with unread bytes resets it.
+func (c *Conn) linger() {
+	_ = c.nc.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
+	_, _ = io.Copy(io.Discard, c.in)
+}
+
+func (c *Conn) readRequests() error {
+	pushSlots := make(chan struct{}, pushSlots)
+	for {
+		p, err := c.readPrefix()
+		if err != nil {
+			return err
+		}
+		switch p.kind {
+		case kindRequest:
+			r := &Request{Op: p.op, conn: c, id: p.id, timeout: time.Duration(p.timeoutMillis) * time.Millisecond, pushSlots: pushSlots}
+			if err := c.readRequest(p, r); err != nil {
+				r.releaseBudget()
+				return err
+			}
+			c.server.Handle(r)
+		case kindCredit, kindCancel, kindPing:
+			if err := c.readSignal(p); err != nil {
+				return err
+			}
+		default:
+			return Errorf(Code_CODE_INVALID, "a caller may not send a frame of kind %d", p.kind)
+		}
+	}
+}
+
+func (c *Conn) readRequest(p prefix, r *Request) (err error) {
+	n := int(p.headerBytes + p.bodyBytes)
+	// A length alone, which costs a caller nothing, reserves no memory.
+	if _, err := c.in.Peek(min(n, readBufferBytes)); err != nil {
+		return err
+	}
+	if err := c.admit(r, n, p.bodyBytes > 0); err != nil {
+		return err
+	}
+	if n > readBufferBytes {
+		_ = c.nc.SetReadDeadline(time.Now().Add(frameGrace + time.Duration(n/minBytesPerSecond)*time.Second))
+		defer func() { _ = c.nc.SetReadDeadline(time.Time{}) }()
+	}
+	if c.server.Peers && p.op == Op_OP_APPEND {
+		r.pooled = bufpool.Get(n)
+		r.Message, err = c.readMessage(p, r.pooled)
+	} else {
+		r.Message, err = c.readFresh(p)
+	}
+	return err
+}
+
+// admit holds the reader back until there is room for a request of n bytes.
+func (c *Conn) admit(r *Request, n int, hasBody bool) error {
+	c.stalled.Store(true)
+	defer c.stalled.Store(false)
+	c.mu.Lock()
+	for c.out.bytes > maxUnsentBytes && !c.closed {
+		c.drained.Wait()
+	}
+	c.mu.Unlock()
+	if !hasBody || c.server.Budget == nil {
+		return nil
+	}
+	if budget := c.server.Budget(r.Op); budget != nil {
+		n += requestOverheadBytes
+		if err := budget.Acquire(c.ctx, n); err != nil {
+			return err
+		}
+		r.budget, r.held = budget, n
+	}
+	return nil
+}
+
+func (c *Conn) readSignal(p prefix) error {
+	m, err := c.readFresh(p)
+	if err != nil || p.kind == kindPing {
+		return err
+	}
+	c.mu.Lock()
+	r := c.requests[p.id]
+	c.mu.Unlock()
+	if r == nil {
+		return nil
+	}
+	if p.kind == kindCancel {
+		r.cancel()
+		return nil
+	}
+	var credit Credit
+	if err := m.Decode(&credit); err != nil {
+		return err
+	}
+	r.Grant(credit.Bytes)
+	return nil
+}
