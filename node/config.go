@@ -1,0 +1,118 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"regexp"
+
+	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+// The ports that listeners use unless told otherwise.
+const (
+	DefaultNativePort = 7400
+	DefaultRaftPort   = 7401
+	DefaultGossipPort = 7402
+)
+
+// Off, as Config.NativeAddr, leaves a node without a listener for clients.
+const Off = "off"
+
+const (
+	defaultCluster      = "local"
+	defaultBind         = "127.0.0.1"
+	defaultCacheBytes   = 32 << 20
+	defaultCatchUpBytes = 256 << 20
+)
+
+// Config describes one node. Only Data is required.
+type Config struct {
+	Data    string // the folder that holds all of the node's state
+	Cluster string // "local" by default
+	Name    string // the host name by default
+	Rack    string // replicas of a partition are spread over racks
+
+	Bind      string // the host of every listener, 127.0.0.1 by default
+	Advertise string // the host that others dial, if NAT makes it differ
+
+	// Each is "HOST", "HOST:PORT" or ":PORT", and what is left out comes from
+	// Bind and the default port. Port 0 picks a free one. NativeAddr may be Off.
+	NativeAddr, RaftAddr, GossipAddr string
+
+	Join []string // HOST[:PORT] of gossip listeners
+	// Expect is how many empty nodes must meet to form a new cluster. Without
+	// Join it defaults to 1; with Join, 0 means "only join, never form".
+	Expect int
+
+	CacheBytes            int64 // recent records kept in memory, 32 MiB by default
+	CatchUpBytesPerSecond int64 // segment copies into this node, 256 MiB by default
+
+	// The rest is for embedding and tests, and never comes from flags or files.
+	Logger *slog.Logger  // slog.Default() by default
+	FS     vfs.FS        // the machine's own by default
+	Dial   wire.DialFunc // nil means plain TCP
+}
+
+// Resolve fills in defaults and validates. In the result every listener that
+// is on has the form IP:PORT and every Join entry HOST:PORT. Resolving the
+// result again changes nothing.
+func (c Config) Resolve() (Config, error) {
+	c.Cluster = cmp.Or(c.Cluster, defaultCluster)
+	c.Bind = cmp.Or(c.Bind, defaultBind)
+	c.CacheBytes = cmp.Or(c.CacheBytes, defaultCacheBytes)
+	c.CatchUpBytesPerSecond = cmp.Or(c.CatchUpBytesPerSecond, defaultCatchUpBytes)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.FS == nil {
+		c.FS = vfs.OS
+	}
+	if len(c.Join) == 0 {
+		c.Expect = cmp.Or(c.Expect, 1)
+	}
+	switch {
+	case c.Data == "":
+		return Config{}, errors.New("no data folder is set; name one with --data, MILLRACE_DATA or the key data")
+	case c.Expect < 0:
+		return Config{}, fmt.Errorf("expect: %d is negative; give the number of nodes that form the cluster", c.Expect)
+	case c.CacheBytes < 0 || c.CatchUpBytesPerSecond < 0:
+		return Config{}, errors.New("cache-size and catch-up-rate cannot be negative")
+	}
+	if err := c.resolveNames(); err != nil {
+		return Config{}, err
+	}
+	if err := c.resolveAddresses(lookupHost); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+func (c *Config) resolveNames() error {
+	if c.Name == "" {
+		host, err := os.Hostname()
+		if err == nil {
+			err = checkConfigName(host)
+		}
+		if err != nil {
+			return fmt.Errorf("set name, as the host name cannot stand in for it: %w", err)
+		}
+		c.Name = host
+	}
+	for _, field := range []struct{ key, name string }{{"cluster", c.Cluster}, {"name", c.Name}, {"rack", c.Rack}} {
+		if err := checkConfigName(field.name); field.name != "" && err != nil {
+			return fmt.Errorf("%s: %w", field.key, err)
+		}
+	}
+	return nil
+}
+
+var configName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,63}$`)
+
+func checkConfigName(name string) error {
+	if !configName.MatchString(name) {
+		return fmt.Errorf("%q is not a valid name; use 1 to 63 letters, digits, '.', '_' or '-'", name)
+	}
+	return nil
+}
