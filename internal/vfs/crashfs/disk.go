@@ -17,7 +17,7 @@ import (
 // ErrPowerOff is the answer to any call on a mount or file from before a power cut or kill.
 var ErrPowerOff = errors.New("the power is off")
 
-// Skip, returned by a hook for a [Sync] or [SyncDir], makes it succeed and do
+// Skip is what a hook returns to make a [Sync] or [SyncDir] succeed and do
 // nothing. To any other call it is an error like the rest.
 var Skip = errors.New("skip this sync") //nolint:revive,staticcheck // an instruction, like fs.SkipDir
 
