@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/millrace-io/millrace/record"
+)
+
+// Origin says where a read begins in each partition. Its zero value is Start().
+type Origin struct {
+	kind   originKind
+	offset int64
+	time   time.Time
+}
+
+type originKind int
+
+const (
+	fromStart originKind = iota
+	fromEnd
+	fromOffset
+	fromTime
+)
+
+// Start is the first record kept.
+func Start() Origin { return Origin{} }
+
+// End is the next record to be written.
+func End() Origin { return Origin{kind: fromEnd} }
+
+// AtOffset is the given offset. One outside the partition fails the read with ErrOutOfRange.
+func AtOffset(offset int64) Origin { return Origin{kind: fromOffset, offset: offset} }
+
+// AtTime is the first record whose timestamp is t or later, or else the end.
+func AtTime(t time.Time) Origin { return Origin{kind: fromTime, time: t} }
+
+// ReadConfig says what to read. Its zero value reads all that a topic now holds.
+type ReadConfig struct {
+	// Partitions to read; none means all.
+	Partitions []int
+	From       Origin
+	// Follow waits for new records instead of stopping at the present end, and outlasts any outage.
+	// If no partitions are named, those added meanwhile are read too, from their start.
+	Follow bool
+}
+
+// Read yields records, in order within each partition. It resumes after a failover with no gap
+// or repeat. An error is the last thing yielded. Leaving the loop releases everything.
+func (c *Client) Read(ctx context.Context, topic string, cfg ReadConfig) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for chunk, err := range c.ReadChunks(ctx, topic, cfg) {
+			if err != nil {
+				yield(Record{}, err)
+				return
+			}
+			if !chunk.each(yield) {
+				return
+			}
+		}
+	}
+}
+
+// ReadChunks is Read for a caller who wants records in the groups in which they arrive,
+// for instance to flush its output before waiting for more.
+func (c *Client) ReadChunks(ctx context.Context, topic string, cfg ReadConfig) iter.Seq2[Chunk, error] {
+	return func(yield func(Chunk, error) bool) {
+		if err := c.read(ctx, topic, cfg, yield); err != nil {
+			yield(Chunk{}, err)
+		}
+	}
+}
+
+// Chunk is a run of records from one partition.
+type Chunk struct {
+	Partition int
+	// More reports that another chunk has already arrived.
+	More bool
+
+	batches  []byte
+	from, to int64 // the batches may reach beyond these offsets
+}
+
+// Records yields the chunk's records. An error, which means damage, is the last thing yielded.
+func (c Chunk) Records() iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) { c.each(yield) }
+}
+
+// each reports whether it got through every record.
+func (c Chunk) each(yield func(Record, error) bool) bool {
+	damaged := func(err error) bool {
+		yield(Record{}, fail(Refused, err, "read partition %d from offset %d: %v", c.Partition, c.from, err))
+		return false
+	}
+	for rest := c.batches; len(rest) > 0; {
+		batch, after, err := record.Next(rest)
+		if err != nil {
+			return damaged(err)
+		}
+		rest = after
+		for r, err := range batch.Records() {
+			if err != nil {
+				return damaged(err)
+			}
+			if r.Offset < c.from || r.Offset >= c.to {
+				continue
+			}
+			if !yield(Record{c.Partition, r.Offset, r.Timestamp, r.Key, r.Value, r.Headers}, nil) {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,213 @@
+package client
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+// subscriber reads one partition. While behind a known end it needs one of the reader's slots.
+// At the end it needs none, but may not wait for room: it drops what does not fit, and is
+// behind again. That keeps memory bounded however many partitions are followed.
+type subscriber struct {
+	*reader
+	partition int
+	next      int64 // everything below has been queued
+	end       int64 // as last heard
+	watchdog  *watchdog
+}
+
+func (s *subscriber) run(ctx context.Context, from Origin) error {
+	if err := s.seek(ctx, from); err != nil {
+		return err
+	}
+	var (
+		pause        backoff
+		failingSince time.Time
+	)
+	for s.follow || s.next < s.end {
+		before := s.next
+		err := s.subscribe(ctx)
+		if err == nil || s.next > before {
+			pause, failingSince = backoff{}, time.Time{}
+		}
+		switch timeout := s.topic.client.timeout; {
+		case ctx.Err() != nil:
+			return interrupted(ctx, nil)
+		case err == nil:
+			continue
+		case ClassOf(err) == Refused:
+			return err
+		case failingSince.IsZero():
+			failingSince = time.Now()
+		case !s.follow && time.Since(failingSince) > timeout:
+			return gaveUp(timeout, err)
+		}
+		pause.wait(ctx)
+	}
+	return nil
+}
+
+func (s *subscriber) seek(ctx context.Context, from Origin) error {
+	var millis *int64
+	if from.kind == fromTime {
+		millis = new(from.time.UnixMilli())
+	}
+	bounds, err := s.topic.offsets(ctx, s.partition, millis)
+	for s.follow && ClassOf(err) == Retry && ctx.Err() == nil {
+		bounds, err = s.topic.offsets(ctx, s.partition, millis)
+	}
+	if err != nil {
+		return err
+	}
+	switch s.end = bounds.End; from.kind {
+	case fromStart:
+		s.next = bounds.Start
+	case fromEnd:
+		s.next = bounds.End
+	case fromTime:
+		s.next = bounds.AtTime
+	case fromOffset:
+		if s.next = from.offset; s.next < bounds.Start || s.next > bounds.End {
+			return fail(Refused, ErrOutOfRange, "offset %d is out of range: partition %d of topic %q starts at %d and ends at %d",
+				s.next, s.partition, s.topic.name, bounds.Start, bounds.End)
+		}
+	}
+	return nil
+}
+
+// subscribe makes one subscription. It returns nil if another may follow at once.
+func (s *subscriber) subscribe(ctx context.Context) error {
+	share := windowBytes / int64(s.topic.partitions.Load())
+	req := &wire.SubscribeRequest{Offset: s.next, CreditBytes: max(share, minWindowBytes)}
+	if s.next < s.end {
+		if err := s.slots.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer s.slots.Release(1)
+		req.Until, req.CreditBytes = new(s.end), windowBytes
+	}
+	r, err := s.topic.route(ctx, s.partition)
+	if err != nil {
+		return err
+	}
+	req.Partition = s.topic.address(r)
+	in := &inbox{wake: make(chan struct{}, 1)}
+	call, err := r.conn.Start(wire.Call{Op: wire.Op_OP_SUBSCRIBE, Header: req, Push: in.push, Done: in.finish})
+	if err = translate(err); err == nil {
+		err = s.receive(ctx, r, req, call, in)
+		call.Cancel()
+	}
+	s.topic.blame(r, err)
+	return err
+}
+
+func (s *subscriber) receive(ctx context.Context, r route, req *wire.SubscribeRequest, call *wire.Pending, in *inbox) error {
+	defer s.watchdog.timer.Stop()
+	behind := req.Until != nil
+	var owed int64
+	for {
+		changes := s.topic.changes()
+		pushes, ended := in.take()
+		for i, m := range pushes {
+			if queued, err := s.enqueue(ctx, m, behind); !queued {
+				return err
+			}
+			pushes[i] = wire.Message{}
+			if owed += int64(len(m.Body)); owed >= req.CreditBytes/4 {
+				call.Grant(owed)
+				owed = 0
+			}
+		}
+		switch {
+		case behind && s.next >= req.GetUntil():
+			return nil
+		case ended != nil:
+			return ended
+		case s.topic.outdated(r):
+			return nil
+		case behind:
+			s.watchdog.reset()
+			changes = nil
+		}
+		if err := s.await(ctx, r, in, changes); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *subscriber) await(ctx context.Context, r route, in *inbox, changes <-chan struct{}) error {
+	for {
+		select {
+		case <-in.wake:
+			return nil
+		case <-changes:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.watchdog.timer.C:
+			if err := s.watchdog.check(s.topic, r); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// enqueue passes a push on to the loop, waiting for room only if mayWait.
+func (s *subscriber) enqueue(ctx context.Context, m wire.Message, mayWait bool) (queued bool, err error) {
+	var header wire.Records
+	if err := m.Decode(&header); err != nil {
+		return false, translate(err)
+	}
+	limit := s.end
+	if s.follow {
+		s.end, limit = max(s.end, header.End, header.Next), math.MaxInt64
+	}
+	chunk := Chunk{Partition: s.partition, batches: m.Body, from: s.next, to: limit}
+	if mayWait {
+		if err := s.room.Acquire(ctx, chunk.cost()); err != nil {
+			return false, err
+		}
+	} else if !s.room.TryAcquire(chunk.cost()) {
+		return false, nil
+	}
+	s.queue <- chunk
+	s.next = max(s.next, header.Next)
+	return true, nil
+}
+
+// inbox takes a subscription's messages from the connection, which must not wait. Credit bounds it.
+type inbox struct {
+	wake chan struct{}
+
+	mu     sync.Mutex
+	pushes []wire.Message
+	ended  error
+}
+
+func (in *inbox) push(m wire.Message) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.pushes = append(in.pushes, m)
+	nudge(in.wake)
+}
+
+func (in *inbox) finish(_ wire.Message, err error) {
+	if err == nil { // seen only if the pushes fell short
+		err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the server ended the subscription early")
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.ended = translate(err)
+	nudge(in.wake)
+}
+
+func (in *inbox) take() (pushes []wire.Message, ended error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	pushes, in.pushes = in.pushes, nil
+	return pushes, in.ended
+}
