@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,26 +22,25 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // node is a list with a cable that can be pulled.
 type node struct {
 	*List
-	unplugged atomic.Bool
-	notified  atomic.Pointer[[]Member] // Members at the last OnChange
+	notified atomic.Pointer[[]Member] // Members at the last OnChange
 
 	mu    sync.Mutex
 	seeds []string
 	log   []string // above debug level
+
+	timedOut atomic.Bool // memberlist gave a node up for its silence
 }
 
 // cable drops what an unplugged node sends or would receive.
-type cable struct {
-	*transport
-	node *node
-}
+type cable struct{ *transport }
 
 // unplugged holds the addresses of such nodes.
 var unplugged sync.Map
 
 func (c cable) cut(addr string) bool {
+	_, near := unplugged.Load(c.advertised.String())
 	_, far := unplugged.Load(addr)
-	return far || c.node.unplugged.Load()
+	return near || far
 }
 
 func (c cable) WriteTo(packet []byte, addr string) (time.Time, error) {
@@ -58,19 +58,23 @@ func (c cable) DialTimeout(addr string, timeout time.Duration) (net.Conn, error)
 }
 
 func (n *node) unplug() (plug func()) {
-	n.unplugged.Store(true)
 	unplugged.Store(n.Addr(), true)
-	return func() {
-		n.unplugged.Store(false)
-		unplugged.Delete(n.Addr())
-	}
+	return func() { unplugged.Delete(n.Addr()) }
 }
 
-func (*node) Enabled(_ context.Context, level slog.Level) bool { return level > slog.LevelDebug }
-func (n *node) WithAttrs([]slog.Attr) slog.Handler             { return n }
-func (n *node) WithGroup(string) slog.Handler                  { return n }
+func (*node) Enabled(_ context.Context, _ slog.Level) bool { return true }
+func (n *node) WithAttrs([]slog.Attr) slog.Handler         { return n }
+func (n *node) WithGroup(string) slog.Handler              { return n }
 
 func (n *node) Handle(_ context.Context, r slog.Record) error {
+	if r.Level == slog.LevelDebug {
+		for attr := range r.Attrs {
+			if strings.Contains(attr.Value.String(), "suspect timeout reached") {
+				n.timedOut.Store(true)
+			}
+		}
+		return nil
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.log = append(n.log, r.Message)
@@ -112,7 +116,7 @@ func startNode(t *testing.T, bind string, self Info, seeds ...string) *node {
 			<-started
 			n.notified.Store(new(n.Members()))
 		},
-	}, func(network *transport) memberlist.Transport { return cable{network, n} })
+	}, func(network *transport) memberlist.Transport { return cable{network} })
 	if err != nil {
 		t.Fatal(err)
 	}

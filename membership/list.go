@@ -109,7 +109,9 @@ func (l *List) gossipConfig(network memberlist.Transport) *memberlist.Config {
 	c.AwarenessMaxMultiplier = 1
 
 	c.GossipInterval = 100 * time.Millisecond
-	// Each message is sent only a few times, and the dead waste those. Rejoining finds them.
+	// A message is sent a fixed number of times, and copies for dead boots are wasted.
+	// So send more of them, and give up on the dead early: rejoining finds those.
+	c.GossipNodes, c.RetransmitMult = 5, 10
 	c.GossipToTheDeadTime = 3 * time.Second
 	c.PushPullInterval = 3 * time.Second
 	c.TCPTimeout = 2 * time.Second

@@ -88,6 +88,9 @@ func TestLeaveKeepsTheLastAddress(t *testing.T) {
 	c.Close(true)
 	a.sees(t, a.self(), b.self(), dead(c))
 	b.sees(t, a.self(), b.self(), dead(c))
+	if a.timedOut.Load() || b.timedOut.Load() {
+		t.Error("the leave was not announced")
+	}
 }
 
 func TestNodeWithoutSeedsIsFoundAfterRestart(t *testing.T) {
@@ -99,6 +102,9 @@ func TestNodeWithoutSeedsIsFoundAfterRestart(t *testing.T) {
 	b.setSeeds()
 	a.Close(false)
 	b.sees(t, dead(a), b.self())
+	if !b.timedOut.Load() {
+		t.Error("a leave was announced")
+	}
 	agree(t, startNode(t, a.Addr(), info(t, 1)), b)
 }
 
