@@ -162,3 +162,10 @@ func FuzzBatch(f *testing.F) {
 		}
 	})
 }
+
+func TestZstdOfUnstatedLengthOutgrowsAFreshBuffer(t *testing.T) {
+	want := build(None, NoProducer, telemetry(30_000)...)
+	if got, err := new(scratch).decompress(Zstd, streamZstd(t, want)); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("got %d of %d bytes, %v", len(got), len(want), err)
+	}
+}

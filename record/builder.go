@@ -20,7 +20,8 @@ func (b *Builder) Reset(buf []byte) { *b = Builder{buf: buf[:0]} }
 // buffer, so that a caller can manage the builder's memory.
 func (b *Builder) Move(buf []byte) []byte {
 	former := b.buf
-	b.buf = append(buf[:0], former...)
+	b.buf = buf[:0]
+	b.buf = append(b.buf, former...)
 	return former
 }
 

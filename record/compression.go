@@ -175,28 +175,17 @@ func (s *scratch) reserve(n int) {
 
 func (s *scratch) readZstd(src []byte) (err error) {
 	if s.zstdReader == nil {
-		s.zstdReader, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true),
+		s.zstdReader, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
 			zstd.WithDecoderMaxMemory(MaxDecodedBytes), zstd.WithDecoderMaxWindow(MaxDecodedBytes))
 		if err != nil {
 			return err
 		}
 	}
-	// A frame need not state its length, so the buffer grows until the records fit.
-	for size := min(len(src), MaxDecodedBytes); ; size = min(2*cap(s.buf), MaxDecodedBytes+1) {
-		s.reserve(size)
-		out, err := s.zstdReader.DecodeAll(src, s.buf)
-		switch {
-		case err == nil:
-			s.buf = append(s.buf, out...)
-			return nil
-		case errors.Is(err, zstd.ErrWindowSizeExceeded):
-			return errDecodedTooLarge
-		case !errors.Is(err, zstd.ErrDecoderSizeExceeded):
-			return err
-		case cap(s.buf) > MaxDecodedBytes:
-			return errDecodedTooLarge
-		}
+	s.buf, err = s.zstdReader.DecodeAll(src, s.buf)
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return errDecodedTooLarge
 	}
+	return err
 }
 
 // Java clients wrap snappy in xerial's framing: a magic string, two versions, then blocks
