@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"github.com/millrace-io/millrace/internal/wire"
 )
@@ -81,7 +82,8 @@ func parseServer(server string) (string, error) {
 	if err != nil {
 		host, port = strings.Trim(server, "[] "), defaultPort
 	}
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" || strings.ContainsAny(host, "/, ") {
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || host == "" || strings.ContainsAny(host, "/,[]") ||
+		strings.ContainsFunc(host, unicode.IsSpace) {
 		return "", fail(Refused, ErrInvalid, "%q is not a server address: use HOST or HOST:PORT", server)
 	}
 	return net.JoinHostPort(host, port), nil

@@ -53,7 +53,7 @@ func (p *pool) greet(address string) (*wire.Conn, error) {
 	hello := conn.Remote()
 	if hello.Node == 0 {
 		conn.Close()
-		return nil, fmt.Errorf("%s: %w", address, errNotJoined)
+		return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s: the node has not joined a cluster yet", address)
 	}
 	p.cluster.CompareAndSwap(nil, hello)
 	if first := p.cluster.Load(); hello.ClusterId != first.ClusterId {

@@ -21,10 +21,7 @@ const (
 	pingMillis   = 1000
 )
 
-var (
-	errClientClosed = fail(Refused, ErrClosed, "the client is closed")
-	errNotJoined    = errors.New("the node has not joined a cluster yet")
-)
+var errClientClosed = fail(Refused, ErrClosed, "the client is closed")
 
 // pool holds at most one connection to each address, and dials in the background.
 type pool struct {
@@ -79,7 +76,7 @@ func (p *pool) endpointLocked(address string) *endpoint {
 
 // open waits for a first connection. It waits for a node that is still joining, but not for one that is down.
 func (p *pool) open(ctx context.Context) error {
-	hopeful := func(e *endpoint) bool { return e.err == nil || errors.Is(e.err, errNotJoined) }
+	hopeful := func(e *endpoint) bool { return e.err == nil || wire.HasCode(e.err, wire.Code_CODE_UNAVAILABLE) }
 	var pause backoff
 	for start := time.Now(); ; {
 		_, err := p.anyNode(ctx)

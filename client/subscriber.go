@@ -167,14 +167,13 @@ func (s *subscriber) enqueue(ctx context.Context, m wire.Message, mayWait bool) 
 		s.end, limit = max(s.end, header.End, header.Next), math.MaxInt64
 	}
 	chunk := Chunk{Partition: s.partition, batches: m.Body, from: s.next, to: limit}
-	if mayWait {
-		if err := s.room.Acquire(ctx, chunk.cost()); err != nil {
-			return false, err
-		}
-	} else if !s.room.TryAcquire(chunk.cost()) {
-		return false, nil
+	switch {
+	case len(m.Body) == 0:
+	case mayWait && s.room.Acquire(ctx, chunk.cost()) == nil, s.room.TryAcquire(chunk.cost()):
+		s.queue <- chunk
+	default:
+		return false, ctx.Err()
 	}
-	s.queue <- chunk
 	s.next = max(s.next, header.Next)
 	return true, nil
 }
