@@ -1,0 +1,81 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"time"
+)
+
+// metric names a figure and its unit.
+type metric string
+
+const (
+	megabytesPerSecond metric = "MB/s"
+	recordsPerSecond   metric = "records/s"
+	warmPerSecond      metric = "warm MB/s"
+	coldPerSecond      metric = "cold MB/s"
+	p50                metric = "p50 ms"
+	p99                metric = "p99 ms"
+	lastReplica        metric = "wait for third replica ms"
+	slowestPartition   metric = "slowest partition ms"
+	medianPartition    metric = "median partition ms"
+	partitionsLed      metric = "partitions led"
+	idleCPU            metric = "% of a core, busiest node"
+	idleRSS            metric = "RSS MB, largest node"
+	serverCPU          metric = "server CPU s/GB"
+	clientCPU          metric = "client CPU s/GB"
+	peakRSS            metric = "peak RSS MB, largest node"
+	returningRSS       metric = "peak RSS MB, returning node"
+	catchUpTime        metric = "catch-up s"
+	elections          metric = "partition elections"
+	catalogChanges     metric = "changes of catalog leader"
+	topicsDeleted      metric = "topics deleted"
+	producedLines      metric = "produce lines/s"
+	consumedLines      metric = "consume lines/s"
+	lineLength         metric = "bytes a line"
+	elapsed            metric = "seconds"
+)
+
+// sample is the figures of one round.
+type sample map[metric]float64
+
+// span is a stretch of time and what the processes used in it.
+type span struct {
+	took          time.Duration
+	before, after [nodeCount]usage
+	clientSeconds float64
+}
+
+// watch measures work.
+func watch(ss servers, work func() error) (span, error) {
+	before, serversErr := ss.usage()
+	clientBefore, clientErr := usageOf(os.Getpid())
+	if err := errors.Join(serversErr, clientErr); err != nil {
+		return span{}, err
+	}
+	start := time.Now()
+	if err := work(); err != nil {
+		return span{}, err
+	}
+	took := time.Since(start)
+	after, serversErr := ss.usage()
+	clientAfter, clientErr := usageOf(os.Getpid())
+	return span{took, before, after, clientAfter.cpuSeconds - clientBefore.cpuSeconds}, errors.Join(serversErr, clientErr)
+}
+
+// sample gives the figures of a span in which count records moved. Only their values count as bytes.
+func (s span) sample(r records, count int64) sample {
+	gigabytes, seconds := float64(count)*float64(r.size)/1e9, s.took.Seconds()
+	figures := sample{
+		elapsed:            seconds,
+		recordsPerSecond:   float64(count) / seconds,
+		megabytesPerSecond: gigabytes * 1000 / seconds,
+		clientCPU:          s.clientSeconds / gigabytes,
+	}
+	for i, after := range s.after {
+		cpuSeconds := after.cpuSeconds - s.before[i].cpuSeconds
+		figures[serverCPU] += cpuSeconds / gigabytes
+		figures[peakRSS] = max(figures[peakRSS], after.peakRSSMB)
+	}
+	return figures
+}

@@ -1,0 +1,217 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// server is one server process, which can be killed and started again.
+type server struct {
+	dir  string // its data; its output goes to dir + ".log"
+	args []string
+
+	cmd    *exec.Cmd // nil while it is meant to be down
+	exited chan struct{}
+}
+
+// command prepares a child that dies with this process and takes no settings from its environment.
+func command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "MILLRACE_") })
+	return cmd
+}
+
+// pipe runs a program to its end.
+func pipe(ctx context.Context, in io.Reader, out io.Writer, args ...string) error {
+	var complaint strings.Builder
+	cmd := command(ctx, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = in, out, &complaint
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(complaint.String()))
+	}
+	return nil
+}
+
+func (s *server) start() error {
+	log, err := os.OpenFile(s.dir+".log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd, exited := command(context.Background(), s.args...), make(chan struct{})
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	s.cmd, s.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait() // crashed reports the status
+		close(exited)
+	}()
+	return nil
+}
+
+func (s *server) down() bool { return s.cmd == nil }
+
+// stop signals the process and waits for its end. One that lingers is killed.
+func (s *server) stop(signal syscall.Signal) {
+	if !s.down() {
+		_ = s.cmd.Process.Signal(signal) // fails only if it has already ended
+		process := s.cmd.Process
+		defer time.AfterFunc(time.Minute, func() { _ = process.Kill() }).Stop()
+		<-s.exited
+		s.cmd = nil
+	}
+}
+
+// servers are the processes of a cluster.
+type servers []*server
+
+// startAndAwait starts the servers and polls until they are ready, or one ends.
+func (ss servers) startAndAwait(ctx context.Context, ready func() error) error {
+	for _, s := range ss {
+		if err := s.start(); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	return poll(ctx, 50*time.Millisecond, func() error {
+		err := ready()
+		if crash := ss.crashed(); crash != nil { // whatever answered may be another run's server
+			cancel(crash)
+			return errors.New("the cluster did not start")
+		}
+		return err
+	})
+}
+
+func (ss servers) kill() {
+	for _, s := range ss {
+		s.stop(syscall.SIGKILL)
+	}
+}
+
+// crashed reports a server that ended without being told to.
+func (ss servers) crashed() error {
+	for _, s := range ss {
+		select {
+		case <-s.exited:
+			if !s.down() {
+				return fmt.Errorf("server %s ended by itself: %s", filepath.Base(s.dir), s.cmd.ProcessState)
+			}
+		default:
+		}
+	}
+	return nil
+}
+
+// usage is what one process has used since it started.
+type usage struct {
+	cpuSeconds       float64
+	rssMB, peakRSSMB float64
+}
+
+func usageOf(pid int) (usage, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return usage{}, err
+	}
+	stat, statErr := proc.Stat()
+	status, statusErr := proc.NewStatus()
+	return usage{stat.CPUTime(), float64(status.VmRSS) / 1e6, float64(status.VmHWM) / 1e6}, errors.Join(statErr, statusErr)
+}
+
+// usage has an entry for each server, which is zero for one that is down.
+func (ss servers) usage() ([nodeCount]usage, error) {
+	var all [nodeCount]usage
+	for i, s := range ss {
+		if s.down() {
+			continue
+		}
+		var err error
+		if all[i], err = usageOf(s.cmd.Process.Pid); err != nil {
+			return all, err
+		}
+	}
+	return all, nil
+}
+
+// resetPeaks makes each peak RSS start again from the present RSS.
+func (ss servers) resetPeaks() error {
+	for _, s := range ss {
+		if err := os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", s.cmd.Process.Pid), []byte("5"), 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// evict drops the servers' files from the page cache.
+func (ss servers) evict() error {
+	for _, s := range ss {
+		if err := syncDisk(s.dir); err != nil { // dirty pages would stay
+			return err
+		}
+		if err := filepath.WalkDir(s.dir, evictFile); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func evictFile(path string, entry fs.DirEntry, err error) error {
+	if err == nil && entry.Type().IsRegular() {
+		err = withFile(path, func(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) })
+	}
+	if errors.Is(err, fs.ErrNotExist) { // the server is running, and may remove files
+		return nil
+	}
+	return err
+}
+
+// syncDisk writes out the whole file system that holds dir.
+func syncDisk(dir string) error { return withFile(dir, unix.Syncfs) }
+
+func withFile(path string, use func(fd int) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return use(int(f.Fd()))
+}
+
+// loopback gives a cluster's addresses, from 127.0.0.first up.
+func loopback(first int) []string {
+	hosts := make([]string, nodeCount)
+	for i := range hosts {
+		hosts[i] = fmt.Sprintf("127.0.0.%d", first+i)
+	}
+	return hosts
+}
+
+// nodeNames are the same in every system.
+var nodeNames = []string{"n1", "n2", "n3"}
+
+func leaderNumber(name string) (int, error) {
+	node := slices.Index(nodeNames, name)
+	if node < 0 {
+		return 0, errors.New("a partition has no leader")
+	}
+	return node, nil
+}

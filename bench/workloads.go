@@ -1,0 +1,113 @@
+package main
+
+import "context"
+
+// workload is one measurement and what is expected of it.
+type workload struct {
+	name, title string
+	systems     []string
+	topic       topic // created before prepare and measure, unless it has no name
+	plan        plan
+	prepare     func(context.Context, cluster, topic, settings) error // optional, once for each cluster
+	measure     func(context.Context, cluster, topic, settings) (sample, error)
+	metrics     []metric
+	targets     []target
+}
+
+// plan says how a workload's rounds map to clusters.
+type plan int
+
+const (
+	freshClusters plan = iota // systems take turns, with a new cluster for each round
+	keptClusters              // systems take turns, and each keeps its cluster
+	oneAtATime                // a system does all its rounds on one cluster, with no other running
+	singleRound
+)
+
+var (
+	// The sync setting matters only to workloads that write, so the others leave out natsDefaultName.
+	writeSystems = []string{millraceName, natsDurableName, natsDefaultName}
+	durablePair  = []string{millraceName, natsDurableName}
+	millraceOnly = []string{millraceName}
+
+	bulkTopic   = topic{name: "bulk", partitions: 6, records: bulkRecords}
+	singleTopic = topic{name: "single", partitions: 1, records: telemetryRecords, use: useSingles}
+)
+
+var workloads = []workload{
+	{
+		name: "bulk", title: "1 KiB records, batched, 6 partitions",
+		systems: writeSystems, topic: bulkTopic, measure: throughput,
+		metrics: []metric{megabytesPerSecond, serverCPU, clientCPU, peakRSS, lastReplica, elapsed},
+		targets: []target{{megabytesPerSecond, atLeastTimesPeer, 2}},
+	},
+	{
+		name: "telemetry", title: "100 B rows, 10,000 keys, batched, 16 partitions",
+		systems: []string{millraceName, millraceZstdName, natsDurableName, natsDefaultName},
+		topic:   topic{name: "telemetry", partitions: 16, records: telemetryRecords}, measure: throughput,
+		metrics: []metric{recordsPerSecond, serverCPU, clientCPU, peakRSS, lastReplica, elapsed},
+		targets: []target{{recordsPerSecond, atLeastTimesPeer, 5}},
+	},
+	{
+		name: "devices", title: "256 connections, one 100 B record in flight each, 64 partitions",
+		systems: writeSystems,
+		topic:   topic{name: "devices", partitions: 64, records: telemetryRecords, use: useSingles}, measure: devices,
+		metrics: []metric{recordsPerSecond, p50, p99, serverCPU, peakRSS},
+	},
+	{
+		name: "latency", title: "one 100 B record, sent to acknowledged, at 500 records/s",
+		systems: writeSystems, topic: singleTopic, measure: oneRecord,
+		metrics: []metric{p50, p99},
+		targets: []target{{p50, atMostTimesPeer, 1}, {p99, atMostTimesPeer, 1}},
+	},
+	{
+		name: "delivery", title: "100 B records, sent to received, at 10,000 records/s",
+		systems: writeSystems, topic: singleTopic, measure: delivery,
+		metrics: []metric{p99, p50},
+	},
+	{
+		name: "replay", title: "reading 2 GB of 1 KiB records from 6 partitions",
+		systems: durablePair, topic: topic{name: "replay", partitions: 6, records: bulkRecords, use: useReplay},
+		plan: keptClusters, prepare: loadReplay, measure: replay,
+		metrics: []metric{warmPerSecond, coldPerSecond, serverCPU, clientCPU, peakRSS},
+		targets: []target{{warmPerSecond, atLeastTimesPeer, 3}, {coldPerSecond, atLeastTimesPeer, 3}},
+	},
+	{
+		name: "failover", title: "a node killed to the next acknowledgement on all that it led, 300 partitions",
+		systems: durablePair,
+		topic:   topic{name: "failover", partitions: 300, records: telemetryRecords, use: useGroups}, measure: failover,
+		metrics: []metric{slowestPartition, medianPartition, partitionsLed},
+		targets: []target{{slowestPartition, under, 1000}},
+	},
+	{
+		name: "idle", title: "1,000 partitions with one record each",
+		systems: durablePair, topic: topic{name: "idle", partitions: 1000, records: telemetryRecords, use: useGroups},
+		plan: oneAtATime, prepare: settleIdle, measure: idle,
+		metrics: []metric{idleCPU, idleRSS},
+		targets: []target{{idleCPU, atMost, 15}, {idleRSS, atMost, 150}},
+	},
+	{
+		name: "overload", title: "64 clients writing 1 KiB records flat out to 64 partitions",
+		systems: millraceOnly, topic: topic{name: "overload", partitions: 64, records: bulkRecords},
+		plan: singleRound, measure: overload,
+		metrics: []metric{peakRSS, megabytesPerSecond, lastReplica, elapsed},
+		targets: []target{{peakRSS, under, 300}},
+	},
+	{
+		name: "catchup", title: "a node returns after missing 5 GB",
+		systems: millraceOnly, topic: bulkTopic, plan: singleRound, measure: catchUp,
+		metrics: []metric{catchUpTime, megabytesPerSecond, returningRSS, peakRSS},
+		targets: []target{{peakRSS, under, 300}},
+	},
+	{
+		name: "saturation", title: "two minutes flat out on topics that are deleted at 2 GB",
+		systems: millraceOnly, plan: singleRound, measure: saturation,
+		metrics: []metric{elections, catalogChanges, topicsDeleted, megabytesPerSecond, peakRSS, elapsed},
+		targets: []target{{elections, atMost, 0}, {catalogChanges, atMost, 0}},
+	},
+	{
+		name: "shell", title: "200 MB of lines through `millrace produce` and `millrace consume`, 1 partition",
+		systems: millraceOnly, topic: topic{name: "lines", partitions: 1}, measure: shell,
+		metrics: []metric{producedLines, consumedLines, lineLength},
+	},
+}
