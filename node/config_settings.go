@@ -15,14 +15,14 @@ import (
 // Options is all that an operator can set: a node's Config, and how it logs.
 type Options struct {
 	Config
-	LogLevel slog.Level
-	LogJSON  bool
+	LogLevel  slog.Level
+	LogFormat string // "json", or else text
 }
 
 // NewLogger returns a logger of the chosen level and format that writes to w.
 func (o *Options) NewLogger(w io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: o.LogLevel}
-	if o.LogJSON {
+	if o.LogFormat == "json" {
 		return slog.New(slog.NewJSONHandler(w, options))
 	}
 	return slog.New(slog.NewTextHandler(w, options))
@@ -31,13 +31,17 @@ func (o *Options) NewLogger(w io.Writer) *slog.Logger {
 // Setting declares one option for flags, the environment, files and the docs.
 type Setting struct {
 	Key     string // the flag's name and the YAML key
-	Value   string // what stands for the value in help
 	Default string // for people to read
-	Help    string
-	List    bool // takes several values, joined by commas
-	// Set parses text and stores it.
-	Set func(o *Options, text string) error
+	Help    string // the word in backquotes stands for the value
+	List    bool   // takes several values, joined by commas
+	field   optionField
 }
+
+// Set parses text and stores it in o.
+func (s Setting) Set(o *Options, text string) error { return s.field.set(o, text) }
+
+// Get returns the setting's value in o.
+func (s Setting) Get(o *Options) any { return s.field.get(o) }
 
 // Env is the name of the setting's environment variable.
 func (s Setting) Env() string {
@@ -48,77 +52,85 @@ func (s Setting) Env() string {
 func Settings() []Setting {
 	return []Setting{
 		{
-			Key: "data", Value: "DIR", Help: "folder for all of the node's state; required",
-			Set: into(func(o *Options) *string { return &o.Data }, func(s string) (string, error) { return s, nil }),
+			Key: "data", Help: "keep all of the node's state in `DIR`; required",
+			field: at(func(o *Options) *string { return &o.Data }, func(s string) (string, error) { return s, nil }),
 		},
 		{
-			Key: "cluster", Value: "NAME", Default: defaultCluster, Help: "name of the cluster, the same on all its nodes",
-			Set: into(func(o *Options) *string { return &o.Cluster }, parseName),
+			Key: "cluster", Default: defaultCluster, Help: "the cluster's `NAME`, the same on all its nodes",
+			field: at(func(o *Options) *string { return &o.Cluster }, parseName),
 		},
 		{
-			Key: "name", Value: "NAME", Default: "the host name", Help: "name of this node, unique in the cluster",
-			Set: into(func(o *Options) *string { return &o.Name }, parseName),
+			Key: "name", Default: "the host name", Help: "this node's `NAME`, unique in the cluster",
+			field: at(func(o *Options) *string { return &o.Name }, parseName),
 		},
 		{
-			Key: "rack", Value: "NAME", Help: "group of nodes that can fail together; replicas are spread over racks",
-			Set: into(func(o *Options) *string { return &o.Rack }, parseName),
+			Key: "rack", Help: "the `NAME` of this node's rack; replicas are spread over racks",
+			field: at(func(o *Options) *string { return &o.Rack }, parseName),
 		},
 		{
-			Key: "bind", Value: "HOST", Default: defaultBind, Help: "host of every listener; must be loopback",
-			Set: into(func(o *Options) *string { return &o.Bind }, parseHost),
+			Key: "bind", Default: defaultBind, Help: "listen on `HOST`, which must be loopback",
+			field: at(func(o *Options) *string { return &o.Bind }, parseHost),
 		},
 		{
-			Key: "advertise", Value: "HOST", Default: "each listener's host", Help: "host that others dial to reach this node, behind NAT",
-			Set: into(func(o *Options) *string { return &o.Advertise }, parseHost),
+			Key: "advertise", Default: "each listener's host", Help: "tell others to dial `HOST`, for a node behind NAT",
+			field: at(func(o *Options) *string { return &o.Advertise }, parseHost),
 		},
 		{
-			Key: "native-addr", Value: "ADDRESS", Default: fmt.Sprint(":", DefaultNativePort), Help: "listener for clients, or off",
-			Set: into(func(o *Options) *string { return &o.NativeAddr }, parseAddress),
+			Key: "native-addr", Default: fmt.Sprint(":", DefaultNativePort), Help: "listen for clients on `ADDRESS`, or off",
+			field: at(func(o *Options) *string { return &o.NativeAddr }, parseAddress),
 		},
 		{
-			Key: "raft-addr", Value: "ADDRESS", Default: fmt.Sprint(":", DefaultRaftPort), Help: "listener for replication",
-			Set: into(func(o *Options) *string { return &o.RaftAddr }, parseAddress),
+			Key: "raft-addr", Default: fmt.Sprint(":", DefaultRaftPort), Help: "listen for replication on `ADDRESS`",
+			field: at(func(o *Options) *string { return &o.RaftAddr }, parseAddress),
 		},
 		{
-			Key: "gossip-addr", Value: "ADDRESS", Default: fmt.Sprint(":", DefaultGossipPort), Help: "listener for membership, TCP and UDP",
-			Set: into(func(o *Options) *string { return &o.GossipAddr }, parseAddress),
+			Key: "gossip-addr", Default: fmt.Sprint(":", DefaultGossipPort), Help: "listen for gossip on `ADDRESS`, TCP and UDP",
+			field: at(func(o *Options) *string { return &o.GossipAddr }, parseAddress),
 		},
 		{
-			Key: "join", Value: "HOST[:PORT],...", List: true, Help: "gossip listeners of the cluster's nodes; may include this one",
-			Set: into(func(o *Options) *[]string { return &o.Join }, parseAddresses),
+			Key: "join", List: true, Help: "meet the gossip listeners at `HOST[:PORT],...`; this node's may be among them",
+			field: at(func(o *Options) *[]string { return &o.Join }, parseAddresses),
 		},
 		{
-			Key: "expect", Value: "N", Default: "1, or 0 with join", Help: "empty nodes that must meet to form a new cluster; 0 only joins",
-			Set: into(func(o *Options) *int { return &o.Expect }, parseNodeCount),
+			Key: "expect", Default: "1, or 0 with join", Help: "form a new cluster once `N` empty nodes have met; 0 only joins",
+			field: at(func(o *Options) *int { return &o.Expect }, parseNodeCount),
 		},
 		{
-			Key: "cache-size", Value: "SIZE", Default: units.FormatBytes(defaultCacheBytes), Help: "memory for recent records, shared by all partitions",
-			Set: into(func(o *Options) *int64 { return &o.CacheBytes }, parsePositiveSize),
+			Key: "cache-size", Default: units.FormatBytes(defaultCacheBytes), Help: "keep up to `SIZE` of recent records in memory, over all partitions",
+			field: at(func(o *Options) *int64 { return &o.CacheBytes }, parsePositiveSize),
 		},
 		{
-			Key: "catch-up-rate", Value: "SIZE", Default: units.FormatBytes(defaultCatchUpBytes), Help: "most bytes a second that this node copies to catch up",
-			Set: into(func(o *Options) *int64 { return &o.CatchUpBytesPerSecond }, func(s string) (int64, error) {
+			Key: "catch-up-rate", Default: units.FormatBytes(defaultCatchUpBytes), Help: "copy at most `SIZE` a second into this node to catch up",
+			field: at(func(o *Options) *int64 { return &o.CatchUpBytesPerSecond }, func(s string) (int64, error) {
 				return parsePositiveSize(strings.TrimSuffix(s, "/s"))
 			}),
 		},
 		{
-			Key: "log-level", Value: "LEVEL", Default: "info", Help: "least level logged: debug, info, warn or error",
-			Set: into(func(o *Options) *slog.Level { return &o.LogLevel }, parseLogLevel),
+			Key: "log-level", Default: "info", Help: "log from `LEVEL` up: debug, info, warn or error",
+			field: at(func(o *Options) *slog.Level { return &o.LogLevel }, parseLogLevel),
 		},
 		{
-			Key: "log-format", Value: "FORMAT", Default: "text", Help: "form of the log on standard error: text or json",
-			Set: into(func(o *Options) *bool { return &o.LogJSON }, parseLogFormat),
+			Key: "log-format", Default: "text", Help: "write the log to standard error in `FORMAT`: text or json",
+			field: at(func(o *Options) *string { return &o.LogFormat }, parseLogFormat),
 		},
 	}
 }
 
-func into[T any](field func(*Options) *T, parse func(string) (T, error)) func(*Options, string) error {
-	return func(o *Options, text string) error {
-		value, err := parse(text)
-		if err == nil {
-			*field(o) = value
-		}
-		return err
+type optionField struct {
+	get func(*Options) any
+	set func(*Options, string) error
+}
+
+func at[T any](field func(*Options) *T, parse func(string) (T, error)) optionField {
+	return optionField{
+		get: func(o *Options) any { return *field(o) },
+		set: func(o *Options, text string) error {
+			value, err := parse(text)
+			if err == nil {
+				*field(o) = value
+			}
+			return err
+		},
 	}
 }
 
@@ -163,10 +175,10 @@ func parseLogLevel(s string) (level slog.Level, err error) {
 	return level, err
 }
 
-func parseLogFormat(s string) (isJSON bool, err error) {
-	isJSON = strings.EqualFold(s, "json")
-	if !isJSON && !strings.EqualFold(s, "text") {
-		err = fmt.Errorf("%q is not a log format; use text or json", s)
+func parseLogFormat(s string) (string, error) {
+	format := strings.ToLower(s)
+	if format != "text" && format != "json" {
+		return "", fmt.Errorf("%q is not a log format; use text or json", s)
 	}
-	return isJSON, err
+	return format, nil
 }

@@ -92,7 +92,7 @@ func TestConfigFileAsPeopleSaveIt(t *testing.T) {
 	const plain = "name: 007\nrack:\nnative-addr: off\njoin: a, b:1\ncatch-up-rate: 1MB/s\nlog-level: WARN\nlog-format: json\n"
 	want := Options{
 		Config:   Config{Name: "007", NativeAddr: Off, Join: []string{"a", "b:1"}, CatchUpBytesPerSecond: 1e6},
-		LogLevel: slog.LevelWarn, LogJSON: true,
+		LogLevel: slog.LevelWarn, LogFormat: "json",
 	}
 	for _, text := range []string{
 		plain,
