@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 
+	"github.com/millrace-io/millrace/internal/consensus"
 	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/internal/wire"
 )
@@ -54,7 +55,8 @@ type Config struct {
 	// The rest is for embedding and tests, and never comes from flags or files.
 	Logger *slog.Logger  // slog.Default() by default
 	FS     vfs.FS        // the machine's own by default
-	Dial   wire.DialFunc // nil means plain TCP
+	Dial   wire.DialFunc // between nodes; nil means plain TCP
+	Tuning *consensus.Tuning
 }
 
 // Resolve fills in defaults and validates. In the result every listener that

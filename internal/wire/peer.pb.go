@@ -843,13 +843,12 @@ func (x *InstallRequest) GetTerm() uint64 {
 	return 0
 }
 
-// CopyRequest is answered by bytes of a segment file.
+// CopyRequest is answered by committed entries from one index toward another, as they lie on disk.
 type CopyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
-	Segment       uint64                 `protobuf:"varint,2,opt,name=segment,proto3" json:"segment,omitempty"`
-	Position      int64                  `protobuf:"varint,3,opt,name=position,proto3" json:"position,omitempty"`
-	Length        int32                  `protobuf:"varint,4,opt,name=length,proto3" json:"length,omitempty"`
+	From          uint64                 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
+	To            uint64                 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -891,28 +890,21 @@ func (x *CopyRequest) GetRoute() *Route {
 	return nil
 }
 
-func (x *CopyRequest) GetSegment() uint64 {
+func (x *CopyRequest) GetFrom() uint64 {
 	if x != nil {
-		return x.Segment
+		return x.From
 	}
 	return 0
 }
 
-func (x *CopyRequest) GetPosition() int64 {
+func (x *CopyRequest) GetTo() uint64 {
 	if x != nil {
-		return x.Position
+		return x.To
 	}
 	return 0
 }
 
-func (x *CopyRequest) GetLength() int32 {
-	if x != nil {
-		return x.Length
-	}
-	return 0
-}
-
-// FetchRequest waits for records, and is answered by Records and batches.
+// FetchRequest is answered by Records and batches. With max_bytes 0 it waits for a record, and returns none.
 type FetchRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partition     *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -1074,6 +1066,7 @@ type ReportResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Replicas      []*ReplicaReport       `protobuf:"bytes,1,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	FreeBytes     int64                  `protobuf:"varint,2,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	Full          bool                   `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"` // too full to take writes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1122,6 +1115,13 @@ func (x *ReportResponse) GetFreeBytes() int64 {
 	return 0
 }
 
+func (x *ReportResponse) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
 type ReplicaReport struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Group         uint64                 `protobuf:"varint,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1129,7 +1129,6 @@ type ReplicaReport struct {
 	Leading       bool                   `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
 	Term          uint64                 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
 	InSync        []uint64               `protobuf:"fixed64,5,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"` // disks, by the leader's account
-	Start         int64                  `protobuf:"varint,6,opt,name=start,proto3" json:"start,omitempty"`
 	End           int64                  `protobuf:"varint,7,opt,name=end,proto3" json:"end,omitempty"`
 	Bytes         int64                  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1199,13 +1198,6 @@ func (x *ReplicaReport) GetInSync() []uint64 {
 		return x.InSync
 	}
 	return nil
-}
-
-func (x *ReplicaReport) GetStart() int64 {
-	if x != nil {
-		return x.Start
-	}
-	return 0
 }
 
 func (x *ReplicaReport) GetEnd() int64 {
@@ -1334,12 +1326,11 @@ const file_peer_proto_rawDesc = "" +
 	"\fVIEW_LEADING\x10\x03\"K\n" +
 	"\x0eInstallRequest\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\"\x82\x01\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\"X\n" +
 	"\vCopyRequest\x12%\n" +
-	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x18\n" +
-	"\asegment\x18\x02 \x01(\x04R\asegment\x12\x1a\n" +
-	"\bposition\x18\x03 \x01(\x03R\bposition\x12\x16\n" +
-	"\x06length\x18\x04 \x01(\x05R\x06length\"v\n" +
+	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\x04R\x02to\"v\n" +
 	"\fFetchRequest\x121\n" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1b\n" +
@@ -1348,18 +1339,18 @@ const file_peer_proto_rawDesc = "" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\"*\n" +
 	"\rReportRequest\x12\x19\n" +
-	"\btopic_id\x18\x01 \x01(\fR\atopicId\"d\n" +
+	"\btopic_id\x18\x01 \x01(\fR\atopicId\"x\n" +
 	"\x0eReportResponse\x123\n" +
 	"\breplicas\x18\x01 \x03(\v2\x17.millrace.ReplicaReportR\breplicas\x12\x1d\n" +
 	"\n" +
-	"free_bytes\x18\x02 \x01(\x03R\tfreeBytes\"\xc4\x01\n" +
+	"free_bytes\x18\x02 \x01(\x03R\tfreeBytes\x12\x12\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xae\x01\n" +
 	"\rReplicaReport\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x17\n" +
-	"\ain_sync\x18\x05 \x03(\x06R\x06inSync\x12\x14\n" +
-	"\x05start\x18\x06 \x01(\x03R\x05start\x12\x10\n" +
+	"\ain_sync\x18\x05 \x03(\x06R\x06inSync\x12\x10\n" +
 	"\x03end\x18\a \x01(\x03R\x03end\x12\x14\n" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\"-\n" +
 	"\x0fCatalogRevision\x12\x1a\n" +

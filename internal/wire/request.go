@@ -42,8 +42,8 @@ type Response struct {
 	Sent func()
 }
 
-// Caller returns the greeting of the side that sent the request.
-func (r *Request) Caller() *Hello { return r.conn.remote }
+// Conn returns the connection that the request came by.
+func (r *Request) Conn() *Conn { return r.conn }
 
 // Reply ends the request with err or, if that is nil, with resp. It does not block.
 func (r *Request) Reply(resp Response, err error) {
@@ -56,6 +56,11 @@ func (r *Request) Reply(resp Response, err error) {
 		resp.Sent()
 	}
 	_ = r.send(kindError, Response{Header: AsError(err).failure()})
+}
+
+// ReplyOffset is Reply for a produce request.
+func (r *Request) ReplyOffset(base int64, err error) {
+	r.Reply(Response{Header: &ProduceResponse{BaseOffset: base}}, err)
 }
 
 func (r *Request) send(k kind, resp Response) error {

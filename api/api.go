@@ -1,0 +1,88 @@
+// Package api is every operation that a node offers, once: it validates a
+// request and routes it. Front doors such as api/native only translate. Errors are *wire.Error.
+package api
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/router"
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/membership"
+)
+
+// refreshTimeout is how long a request waits to hear the latest catalog.
+const refreshTimeout = time.Second
+
+// Config is what the API needs from its node.
+type Config struct {
+	Disk    uint64
+	Catalog *catalog.Catalog
+	Router  *router.Router
+	Members *membership.List
+}
+
+// API serves the operations. Its methods may be called concurrently.
+type API struct {
+	cfg Config
+	// A compressed batch may grow to record.MaxDecodedBytes while it is checked.
+	decompressing chan struct{}
+}
+
+// New returns the API of a node.
+func New(cfg Config) *API {
+	return &API{cfg: cfg, decompressing: make(chan struct{}, min(runtime.GOMAXPROCS(0), 4))}
+}
+
+// joined returns the catalog, or says why this node is no part of it.
+func (a *API) joined() (*catalog.State, error) {
+	state := a.cfg.Catalog.State()
+	if state.Node(a.cfg.Disk).ID == 0 {
+		return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s", a.whyNotJoined())
+	}
+	return state, nil
+}
+
+// refresh returns a catalog that holds every change made before the call or, with an error, the one that this node has.
+func (a *API) refresh(ctx context.Context) (*catalog.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	state, err := a.cfg.Router.Control(ctx, wire.Op_OP_CATALOG_REVISION, &wire.Empty{})
+	if err != nil {
+		err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "cannot learn the latest topics: %v", err)
+	}
+	return state, err
+}
+
+// lookUp tries this node's catalog, and the latest one before it says that something does not exist.
+func lookUp[T any](ctx context.Context, a *API, find func(*catalog.State) (T, error)) (found T, err error) {
+	state, err := a.joined()
+	if err != nil {
+		return found, err
+	}
+	found, err = find(state)
+	if wire.HasCode(err, wire.Code_CODE_UNKNOWN_TOPIC) || wire.HasCode(err, wire.Code_CODE_UNKNOWN_PARTITION) {
+		if state, err = a.refresh(ctx); err == nil {
+			return find(state)
+		}
+	}
+	return found, err
+}
+
+func (a *API) target(ctx context.Context, address *wire.Partition) (router.Target, error) {
+	return lookUp(ctx, a, func(state *catalog.State) (router.Target, error) { return router.Find(state, address) })
+}
+
+func (a *API) topic(ctx context.Context, name string) (*catalog.Topic, error) {
+	if err := catalog.CheckName(name); err != nil {
+		return nil, err
+	}
+	return lookUp(ctx, a, func(state *catalog.State) (*catalog.Topic, error) {
+		if topic := state.Named(name); topic != nil {
+			return topic, nil
+		}
+		return nil, wire.Errorf(wire.Code_CODE_UNKNOWN_TOPIC, "topic %s does not exist", name)
+	})
+}

@@ -1,0 +1,81 @@
+// Package native translates the native protocol, which docs/protocol.md specifies, onto [api.API].
+package native
+
+import (
+	"context"
+
+	"github.com/millrace-io/millrace/api"
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+// Handler returns the handler for a client listener. Requests that run on a connection's reader end with ctx.
+func Handler(ctx context.Context, a *api.API) func(*wire.Request) {
+	return func(r *wire.Request) {
+		switch r.Op {
+		case wire.Op_OP_PRODUCE:
+			// On the reader itself, so that pipelined batches keep their order.
+			var req wire.ProduceRequest
+			if err := r.Decode(&req); err != nil {
+				r.ReplyOffset(0, err)
+				return
+			}
+			a.Produce(ctx, req.Partition, r.Body, r.ReplyOffset)
+		case wire.Op_OP_SUBSCRIBE:
+			r.Go(func(ctx context.Context) (wire.Response, error) { return wire.Response{}, subscribe(ctx, a, r) })
+		case wire.Op_OP_METADATA:
+			wire.Answer(r, a.Metadata)
+		case wire.Op_OP_OFFSETS:
+			wire.Answer(r, a.Offsets)
+		case wire.Op_OP_CREATE_TOPIC:
+			wire.Answer(r, a.CreateTopic)
+		case wire.Op_OP_ALTER_TOPIC:
+			wire.Answer(r, a.AlterTopic)
+		case wire.Op_OP_DELETE_TOPIC:
+			wire.Answer(r, a.DeleteTopic)
+		case wire.Op_OP_DESCRIBE_TOPIC:
+			wire.Answer(r, a.DescribeTopic)
+		case wire.Op_OP_STATUS:
+			wire.Answer(r, a.Status)
+		case wire.Op_OP_VERIFY:
+			wire.Answer(r, a.Verify)
+		default:
+			r.Reply(wire.Response{}, wire.Errorf(wire.Code_CODE_UNSUPPORTED, "this node knows no operation %d for clients", r.Op))
+		}
+	}
+}
+
+// subscribe pushes batches as they commit, for as long as the reader has credit.
+func subscribe(ctx context.Context, a *api.API, r *wire.Request) error {
+	var req wire.SubscribeRequest
+	if err := r.Decode(&req); err != nil {
+		return err
+	}
+	r.Grant(req.CreditBytes)
+	for offset, end := req.Offset, req.Offset; req.Until == nil || offset < *req.Until; {
+		credit, err := r.Credit(ctx)
+		if err != nil {
+			return err
+		}
+		if offset >= end {
+			if _, err = a.Await(ctx, req.Partition, offset); err != nil {
+				return err
+			}
+		}
+		release, err := r.Slot(ctx)
+		if err != nil {
+			return err
+		}
+		records, err := a.Read(ctx, req.Partition, offset, credit)
+		if err != nil {
+			release()
+			return err
+		}
+		if err := r.Push(records.Response(release)); err != nil {
+			return err
+		}
+		if offset, end = records.Next, records.End; ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	return nil
+}

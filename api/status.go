@@ -1,0 +1,133 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/membership"
+)
+
+const maxReplicaProblems = 10
+
+// Status says how the cluster is, and what is wrong with it. A node answers even before it has joined.
+func (a *API) Status(ctx context.Context, _ *wire.Empty) (*wire.ClusterState, error) {
+	self, _ := a.cfg.Members.Lookup(a.cfg.Disk)
+	if _, err := a.joined(); err != nil {
+		resp := &wire.ClusterState{Cluster: self.Cluster}
+		resp.Problems = append([]string{a.whyNotJoined()}, a.cfg.Members.Refusals()...)
+		return resp, nil //nolint:nilerr // not having joined is the status
+	}
+	state, stale := a.refresh(ctx)
+	s := a.survey(ctx, state, nil)
+	resp := &wire.ClusterState{Cluster: self.Cluster, Topics: int32(len(state.Topics))}
+	nodes := a.nodeStatus(s, resp)
+	catalogStatus(s, stale, resp)
+	partitionStatus(s, nodes, resp)
+	resp.Survives = max(resp.Survives, 0)
+	return resp, nil
+}
+
+func complain(resp *wire.ClusterState, format string, args ...any) {
+	resp.Problems = append(resp.Problems, fmt.Sprintf(format, args...))
+}
+
+func (a *API) nodeStatus(s survey, resp *wire.ClusterState) map[string]*wire.NodeState {
+	byName, members := map[string]*wire.NodeState{}, a.cfg.Members.Members()
+	for _, n := range s.state.Nodes {
+		member, _ := a.cfg.Members.Lookup(n.Disk)
+		report, lead := s.nodes[n.Disk], s.leaders[catalog.Group]
+		node := &wire.NodeState{
+			Node: a.describeNode(n), Version: member.Version, FreeBytes: report.GetFreeBytes(), LeadsCatalog: lead != nil && lead.disk == n.Disk,
+		}
+		node.Node.Up = report != nil
+		resp.Nodes, byName[n.Name] = append(resp.Nodes, node), node
+		if report == nil {
+			complain(resp, "node %s is down", n.Name)
+		} else if report.Full {
+			complain(resp, "the disk of node %s is nearly full, so it refuses writes; delete a topic or free some space", n.Name)
+		}
+	}
+	for _, m := range members {
+		switch {
+		case !m.Alive || s.state.Node(m.Disk).ID != 0:
+		case byName[m.Name] != nil:
+			complain(resp, "the node at %s is fenced: it is named %s, but has not that node's data folder; restore the folder, or give it a new name", m.GossipAddr, m.Name)
+		default:
+			complain(resp, "node %s is joining", m.Name)
+		}
+	}
+	return byName
+}
+
+func catalogStatus(s survey, stale error, resp *wire.ClusterState) {
+	voters, inSync := catalog.Voters(len(s.state.Nodes)), 0
+	for _, n := range s.state.Nodes {
+		if problem := s.problem(catalog.Group, n.Disk); s.inSync(catalog.Group, n.Disk) {
+			inSync++
+		} else if problem != "" && problem != problemNodeDown {
+			complain(resp, "the catalog on %s: %s", n.Name, problem)
+		}
+	}
+	resp.Survives = int32(inSync - (voters/2 + 1))
+	if stale != nil || s.leaders[catalog.Group] == nil {
+		complain(resp, "the catalog has no leader, so topics cannot be changed; a majority of nodes must be up")
+	} else if inSync < voters && len(resp.Problems) == 0 {
+		complain(resp, "only %d of the catalog's %d voters are up to date", inSync, voters)
+	}
+}
+
+func partitionStatus(s survey, nodes map[string]*wire.NodeState, resp *wire.ClusterState) {
+	var details []string
+	for _, topic := range s.state.Topics {
+		for id, p := range topic.Partitions {
+			state, inSync := s.partition(id, p), 0
+			for _, r := range state.Replicas {
+				nodes[r.Node].Replicas++
+				if r.InSync {
+					inSync++
+				} else if r.Problem != "" && r.Problem != problemNodeDown && r.Problem != problemBehind {
+					details = append(details, fmt.Sprintf("%s/%d on %s: %s", topic.Name, id, r.Node, r.Problem))
+				}
+			}
+			resp.Partitions++
+			resp.Survives = min(resp.Survives, int32(inSync-(len(p.Replicas)/2+1)))
+			if state.Leader == "" {
+				resp.Leaderless++
+				continue
+			}
+			if nodes[state.Leader].Leaders++; inSync < len(p.Replicas) {
+				resp.UnderReplicated++
+			}
+		}
+	}
+	if resp.Leaderless > 0 {
+		complain(resp, "%d of %d partitions have no leader", resp.Leaderless, resp.Partitions)
+	}
+	if resp.UnderReplicated > 0 {
+		complain(resp, "%d of %d partitions are not fully replicated", resp.UnderReplicated, resp.Partitions)
+	}
+	if more := len(details) - maxReplicaProblems; more > 0 {
+		details = append(details[:maxReplicaProblems], fmt.Sprintf("and %d more replicas; see topic describe", more))
+	}
+	resp.Problems = append(resp.Problems, details...)
+}
+
+func (a *API) whyNotJoined() string {
+	self, _ := a.cfg.Members.Lookup(a.cfg.Disk)
+	alive := slices.DeleteFunc(slices.Clone(a.cfg.Members.Members()), func(m membership.Member) bool { return !m.Alive })
+	switch problem := a.cfg.Catalog.Status().Problem; {
+	case self.ClusterID == 0 && self.Expect == 0:
+		return fmt.Sprintf("node %s has not found cluster %s at its --join addresses; to form a new one, set --expect", self.Name, self.Cluster)
+	case self.ClusterID == 0 && len(alive) >= self.Expect:
+		return fmt.Sprintf("cluster %s is forming; its nodes need distinct names and the same --expect", self.Cluster)
+	case self.ClusterID == 0:
+		return fmt.Sprintf("cluster %s is waiting to form: %d of %d nodes have met", self.Cluster, len(alive), self.Expect)
+	case problem != "":
+		return fmt.Sprintf("the catalog on node %s: %s", self.Name, problem)
+	default:
+		return fmt.Sprintf("node %s has not been admitted to cluster %s; a majority must be up, and its name must not belong to another data folder", self.Name, self.Cluster)
+	}
+}

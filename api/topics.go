@@ -1,0 +1,138 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/router"
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+// How long a change waits for the catalog to have a leader, and then for new partitions to have theirs.
+const (
+	controlPatience = 2 * time.Second
+	leaderPatience  = 3 * time.Second
+)
+
+// Metadata tells a client the nodes, and where to send requests for some topics.
+func (a *API) Metadata(ctx context.Context, req *wire.MetadataRequest) (*wire.MetadataResponse, error) {
+	state, err := a.joined()
+	if err != nil {
+		return nil, err
+	}
+	var topics []*catalog.Topic
+	if req.AllTopics {
+		state, _ = a.refresh(ctx) // without a quorum, the topics that this node knows still work
+		topics = state.Topics
+	} else {
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(req.Topics))) {
+			topic, err := a.topic(ctx, name)
+			if err != nil {
+				return nil, err
+			}
+			topics = append(topics, topic)
+		}
+	}
+	resp := &wire.MetadataResponse{}
+	for _, n := range a.cfg.Catalog.State().Nodes {
+		resp.Nodes = append(resp.Nodes, a.describeNode(n))
+	}
+	for _, topic := range topics {
+		resp.Topics = append(resp.Topics, a.describeTopic(topic))
+	}
+	return resp, nil
+}
+
+func (a *API) describeNode(n catalog.Node) *wire.Node {
+	member, _ := a.cfg.Members.Lookup(n.Disk)
+	return &wire.Node{Id: n.ID, Name: n.Name, Rack: n.Rack, Address: member.NativeAddr, Up: a.cfg.Router.Reachable(n.Disk)}
+}
+
+func (a *API) describeTopic(t *catalog.Topic) *wire.Topic {
+	state := a.cfg.Catalog.State()
+	topic := &wire.Topic{
+		Name: t.Name, Id: t.ID[:], Replicas: int32(len(t.Partitions[0].Replicas)),
+		Settings: t.Settings.All(), MaxBatchBytes: int32(t.Settings.MaxBatchBytes()),
+	}
+	for n := range t.Partitions {
+		disk, _ := a.cfg.Router.Leader(&t.Partitions[n])
+		topic.Leaders = append(topic.Leaders, state.Node(disk).ID)
+	}
+	return topic
+}
+
+// CreateTopic makes a topic, and waits a little for its partitions to have leaders.
+func (a *API) CreateTopic(ctx context.Context, req *wire.CreateTopicRequest) (*wire.Topic, error) {
+	return a.putTopic(ctx, wire.Op_OP_CREATE_TOPIC, req, req.Id)
+}
+
+// AlterTopic changes settings, and adds partitions or replicas.
+func (a *API) AlterTopic(ctx context.Context, req *wire.AlterTopicRequest) (*wire.Topic, error) {
+	return a.putTopic(ctx, wire.Op_OP_ALTER_TOPIC, req, req.Id)
+}
+
+// DeleteTopic deletes a topic and all its records.
+func (a *API) DeleteTopic(ctx context.Context, req *wire.DeleteTopicRequest) (*wire.Empty, error) {
+	_, err := a.control(ctx, wire.Op_OP_DELETE_TOPIC, req)
+	return nil, err
+}
+
+// control says that a change had no effect only if that is true of every attempt.
+func (a *API) control(ctx context.Context, op wire.Op, req proto.Message) (*catalog.State, error) {
+	var doubt error
+	state, err := router.Persist(ctx, controlPatience, func() (*catalog.State, error) {
+		if _, err := a.joined(); err != nil {
+			return nil, err
+		}
+		state, err := a.cfg.Router.Control(ctx, op, req)
+		if err != nil && wire.AsError(err).Class == wire.Class_CLASS_UNKNOWN {
+			doubt = err
+		}
+		return state, err
+	})
+	if err != nil && doubt != nil && wire.AsError(err).Class == wire.Class_CLASS_RETRY {
+		err = doubt
+	}
+	return state, err
+}
+
+func (a *API) putTopic(ctx context.Context, op wire.Op, req proto.Message, rawID []byte) (*wire.Topic, error) {
+	state, err := a.control(ctx, op, req)
+	if err != nil {
+		return nil, err
+	}
+	topic := state.Topic(catalog.TopicID(rawID)) // the controller has checked the ID
+	if topic == nil {
+		return nil, wire.Errorf(wire.Code_CODE_UNKNOWN_TOPIC, "the topic was deleted a moment later")
+	}
+	// Writes would wait for leaders anyway, but a description that follows at once should show them.
+	_, _ = router.Persist(ctx, leaderPatience, func() (struct{}, error) {
+		s := a.survey(ctx, state, &topic.ID)
+		for _, p := range topic.Partitions {
+			if s.leaders[p.Group] == nil {
+				return struct{}{}, wire.Errorf(wire.Code_CODE_NOT_LEADER, "no leader yet")
+			}
+		}
+		return struct{}{}, nil
+	})
+	return a.describeTopic(topic), nil
+}
+
+// DescribeTopic reports on each partition and replica of a topic.
+func (a *API) DescribeTopic(ctx context.Context, req *wire.DescribeTopicRequest) (*wire.TopicState, error) {
+	_, _ = a.refresh(ctx) // without a quorum, what this node knows is still worth showing
+	topic, err := a.topic(ctx, req.Name)
+	if err != nil {
+		return nil, err
+	}
+	s := a.survey(ctx, a.cfg.Catalog.State(), &topic.ID)
+	resp := &wire.TopicState{Topic: a.describeTopic(topic)}
+	for id, p := range topic.Partitions {
+		resp.Partitions = append(resp.Partitions, s.partition(id, p))
+	}
+	return resp, nil
+}

@@ -1,0 +1,165 @@
+// Package catalog is the cluster's replicated metadata: its nodes, its topics,
+// and where their replicas belong. Applying it has no side effects; others watch it and act.
+package catalog
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/millrace-io/millrace/internal/consensus"
+)
+
+// TopicID is random, and names a topic on disk and on the wire. A re-created topic has another.
+type TopicID [16]byte
+
+func (id TopicID) String() string { return hex.EncodeToString(id[:]) }
+
+// MarshalText returns the ID in hex.
+func (id TopicID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText undoes MarshalText.
+func (id *TopicID) UnmarshalText(text []byte) error {
+	if len(text) != hex.EncodedLen(len(id)) {
+		return fmt.Errorf("%q is not a topic ID", text)
+	}
+	_, err := hex.Decode(id[:], text)
+	return err
+}
+
+// Node is a member of the cluster.
+type Node struct {
+	ID      int32  `json:"id"`
+	Name    string `json:"name"`
+	Disk    uint64 `json:"disk"`
+	Rack    string `json:"rack,omitempty"`
+	Address string `json:"address"` // of its gossip listener when last seen, to find it after a restart
+}
+
+// Topic is never modified once it is in a State.
+type Topic struct {
+	ID         TopicID     `json:"id"`
+	Name       string      `json:"name"`
+	Settings   Settings    `json:"settings"`
+	Partitions []Partition `json:"partitions"`
+}
+
+// Partition is one Raft group.
+type Partition struct {
+	Group    consensus.GroupID   `json:"group"`
+	Replicas []consensus.Replica `json:"replicas"` // in order of preference as leader
+	Founders []consensus.Replica `json:"founders"`
+}
+
+// On returns the partition's replica on a disk.
+func (p *Partition) On(disk uint64) (consensus.Replica, bool) {
+	for _, r := range p.Replicas {
+		if r.Disk == disk {
+			return r, true
+		}
+	}
+	return consensus.Replica{}, false
+}
+
+// State is the catalog at one revision. It is never modified.
+type State struct {
+	Revision  uint64            `json:"revision"`
+	Nodes     []Node            `json:"nodes"`   // by ID
+	Topics    []*Topic          `json:"topics"`  // by name
+	Deleted   map[TopicID]bool  `json:"deleted"` // the only reason to remove a topic's files
+	LastGroup consensus.GroupID `json:"last_group"`
+
+	byID map[TopicID]*Topic
+}
+
+// Command is one change, already decided on.
+type Command struct {
+	Revision uint64   `json:"revision"` // that it makes; if it is not the next, the command does nothing
+	Nodes    []Node   `json:"nodes,omitempty"`
+	Put      *Topic   `json:"put,omitempty"`
+	Delete   *TopicID `json:"delete,omitempty"`
+}
+
+// Apply returns the state after c.
+func (s *State) Apply(c Command) *State {
+	if c.Revision != s.Revision+1 {
+		return s
+	}
+	next := *s
+	next.Revision = c.Revision
+	if c.Nodes != nil {
+		next.Nodes = c.Nodes
+	}
+	next.Topics = slices.DeleteFunc(slices.Clone(s.Topics), func(t *Topic) bool {
+		return (c.Put != nil && t.ID == c.Put.ID) || (c.Delete != nil && t.ID == *c.Delete)
+	})
+	if c.Put != nil {
+		at, _ := next.search(c.Put.Name)
+		next.Topics = slices.Insert(next.Topics, at, c.Put)
+		for _, p := range c.Put.Partitions {
+			next.LastGroup = max(next.LastGroup, p.Group)
+		}
+	}
+	if c.Delete != nil {
+		next.Deleted = map[TopicID]bool{*c.Delete: true}
+		maps.Copy(next.Deleted, s.Deleted)
+	}
+	return next.indexed()
+}
+
+func (s *State) indexed() *State {
+	s.byID = make(map[TopicID]*Topic, len(s.Topics))
+	for _, t := range s.Topics {
+		s.byID[t.ID] = t
+	}
+	return s
+}
+
+func decodeState(b []byte) (*State, error) {
+	s := &State{}
+	if len(b) > 0 {
+		if err := json.Unmarshal(b, s); err != nil {
+			return nil, err
+		}
+	}
+	if slices.Contains(s.Topics, nil) {
+		return nil, fmt.Errorf("revision %d has a null topic", s.Revision)
+	}
+	return s.indexed(), nil
+}
+
+func (s *State) search(name string) (int, bool) {
+	return slices.BinarySearchFunc(s.Topics, name, func(t *Topic, name string) int { return strings.Compare(t.Name, name) })
+}
+
+// Named returns the topic with a name, or nil.
+func (s *State) Named(name string) *Topic {
+	if at, found := s.search(name); found {
+		return s.Topics[at]
+	}
+	return nil
+}
+
+// Topic returns the topic with an ID, or nil.
+func (s *State) Topic(id TopicID) *Topic { return s.byID[id] }
+
+// Node returns the node that has a disk. Its ID is 0 if there is none.
+func (s *State) Node(disk uint64) Node {
+	for _, n := range s.Nodes {
+		if n.Disk == disk {
+			return n
+		}
+	}
+	return Node{}
+}
+
+// Voters returns how many of so many nodes vote in the catalog's own group.
+func Voters(nodes int) int {
+	if nodes == 4 {
+		return 3
+	}
+	return min(nodes, 5)
+}

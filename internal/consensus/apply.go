@@ -1,0 +1,142 @@
+package consensus
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/millrace-io/millrace/raftlog"
+)
+
+const (
+	// A quiet group snapshots early, which keeps a restart short however many groups there are.
+	quietAfter         = 10 * time.Second
+	quietSnapshotBytes = 256 << 10
+)
+
+// applier is how far an instance has applied its log.
+type applier struct {
+	applying    sync.Mutex // held across calls to the machine
+	config      []byte     // the last applied configuration
+	configIndex uint64
+	applied     atomic.Pointer[raftlog.Point]
+
+	// For the chores alone.
+	quietAt    uint64
+	quietSince time.Time
+}
+
+// replayHint applies what is known to be committed without waiting for a leader, since Raft does not store its commit index.
+func (i *instance) replayHint() error {
+	snapshot := i.store.Snapshot()
+	i.config, i.configIndex = snapshot.Config, snapshot.ConfigIndex
+	i.applied.Store(&snapshot.Point)
+	hint := i.state.get().Applied
+	if hint.Index <= snapshot.Index || !i.store.Holds(hint) {
+		return nil
+	}
+	for index := snapshot.Index + 1; index <= hint.Index; index++ {
+		var e raft.Log
+		if err := i.store.GetLog(index, &e); err != nil {
+			return err
+		}
+		if err := i.apply(&e, nil); err != nil {
+			return err
+		}
+	}
+	i.store.Applied(hint.Index)
+	return nil
+}
+
+func (i *instance) apply(e *raft.Log, lead *Lead) error {
+	at := raftlog.Point{Index: e.Index, Term: e.Term}
+	ours := lead != nil && e.Term == lead.Term
+	switch {
+	case e.Type == raft.LogConfiguration:
+		i.config, i.configIndex = e.Data, e.Index
+		if lead != nil {
+			lead.configured()
+		}
+	case e.Type == raft.LogCommand && len(e.Data) > 0:
+		if err := i.group.cfg.Machine.Apply(at, e.Data); err != nil {
+			return fmt.Errorf("entry %d in %s is %w: %w", e.Index, i.group.cfg.Dir, raftlog.ErrDamaged, err)
+		}
+		if ours {
+			lead.inFlight.Add(-1)
+		}
+	}
+	i.applied.Store(&at)
+	if ours && e.Type == raft.LogCommand && !lead.ready.Load() {
+		i.group.cfg.Machine.Lead(lead)
+		lead.ready.Store(true)
+	}
+	return nil
+}
+
+// fsm is the instance as Raft's state machine.
+type fsm struct{ *instance }
+
+func (f fsm) ApplyBatch(entries []*raft.Log) []any {
+	f.applying.Lock()
+	defer f.applying.Unlock()
+	lead := f.leading()
+	for _, e := range entries {
+		// A Raft that is shutting down may skip a batch and deliver the next.
+		if f.ctx.Err() == nil && e.Index > f.applied.Load().Index {
+			if err := f.apply(e, lead); err != nil {
+				_ = f.fail(err)
+			}
+		}
+	}
+	applied := *f.applied.Load()
+	f.store.Applied(applied.Index)
+	f.state.advance(&f.state.record.Applied, applied)
+	if lead != nil && f.group.cfg.EagerCommit {
+		lead.announce()
+	}
+	return make([]any, len(entries))
+}
+
+func (f fsm) Apply(e *raft.Log) any               { return f.ApplyBatch([]*raft.Log{e})[0] }
+func (f fsm) Snapshot() (raft.FSMSnapshot, error) { return nil, errOutsideRaft }
+func (f fsm) Restore(io.ReadCloser) error         { return errOutsideRaft }
+
+// snapshotDue goes by bytes as well as entries, since a restart reads all that follows the snapshot.
+func (i *instance) snapshotDue(now time.Time) bool {
+	applied := i.applied.Load().Index
+	if applied != i.quietAt {
+		i.quietAt, i.quietSince = applied, now
+	}
+	entries, bytes := i.store.Unsnapshotted()
+	tuning := i.host.cfg.Tuning
+	due := entries >= tuning.SnapshotEntries || bytes >= tuning.SnapshotBytes ||
+		(bytes >= quietSnapshotBytes && now.Sub(i.quietSince) >= quietAfter)
+	return due && applied > i.store.Snapshot().Index
+}
+
+func (i *instance) takeSnapshot() {
+	if !acquire(i.ctx, i.host.snapshotSlots) {
+		return
+	}
+	i.applying.Lock()
+	s := raftlog.Snapshot{Point: *i.applied.Load(), Config: i.config, ConfigIndex: i.configIndex, State: i.group.cfg.Machine.State()}
+	i.applying.Unlock()
+	keep := uint64(math.MaxUint64)
+	if lead := i.leading(); lead != nil {
+		keep = lead.oldestNeeded()
+	}
+	err := i.store.SaveSnapshot(s, keep)
+	<-i.host.snapshotSlots
+	if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, raftlog.ErrSyncFailed) {
+		sleep(i.ctx, time.Second) // the old snapshot still serves
+	} else if err != nil {
+		_ = i.fail(err)
+	}
+}

@@ -1,0 +1,131 @@
+package consensus
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/raftlog"
+)
+
+// beats is the heartbeats that wait to go to one peer in one message.
+type beats struct {
+	messages []*wire.Heartbeat
+	answers  []func(term uint64) // 0 if the replica did not answer
+}
+
+func (f *follower) heartbeat(_ *wire.Conn, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	answers := make(chan bool, 1)
+	f.beat(false, func(ok bool) { answers <- ok })
+	select {
+	case ok := <-answers:
+		if ok {
+			*resp = raft.AppendEntriesResponse{Term: req.Term, Success: true}
+			return nil
+		}
+	case <-f.ctx.Done():
+	}
+	return errLinkDown
+}
+
+// beat sends a heartbeat, at once or with other groups', and says whether the follower is still in this term.
+func (f *follower) beat(now bool, done func(ok bool)) {
+	l := f.lead
+	if l.ctx.Err() != nil {
+		done(false)
+		return
+	}
+	commit := l.i.applied.Load()
+	message := &wire.Heartbeat{Route: l.i.route(f.Replica), Term: l.Term, CommitIndex: commit.Index, CommitTerm: commit.Term}
+	answer := func(term uint64) {
+		if term > l.Term {
+			l.stepDown(term)
+		}
+		f.noteAnswer(term == l.Term)
+		done(term == l.Term)
+	}
+	p := f.peer
+	if now {
+		p.send(beats{[]*wire.Heartbeat{message}, []func(uint64){answer}})
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.beats = beats{append(p.beats.messages, message), append(p.beats.answers, answer)}
+}
+
+// flush sends the heartbeats that have gathered since the last tick.
+func (p *peer) flush() {
+	p.mu.Lock()
+	b := p.beats
+	p.beats = beats{}
+	p.mu.Unlock()
+	if len(b.messages) > 0 {
+		p.send(b)
+	}
+}
+
+func (p *peer) send(b beats) {
+	done := func(m wire.Message, err error) {
+		var resp wire.HeartbeatResponse
+		if err != nil || m.Decode(&resp) != nil || len(resp.Terms) != len(b.answers) {
+			resp.Terms = make([]uint64, len(b.answers))
+		} else {
+			p.leaving.Store(resp.Leaving)
+		}
+		for n, answer := range b.answers {
+			answer(resp.Terms[n])
+		}
+	}
+	err := errLinkDown
+	if conn, _ := p.control.Conn(); conn != nil {
+		_, err = conn.Start(wire.Call{Op: wire.Op_OP_HEARTBEAT, Header: &wire.Heartbeats{Beats: b.messages}, Timeout: p.timeout, Done: done})
+	}
+	if err != nil {
+		done(wire.Message{}, err)
+	}
+}
+
+// heartbeats passes each beat through its group's main loop. A group that is stuck does not hold up the others for long.
+func (h *Host) heartbeats(ctx context.Context, conn *wire.Conn, req *wire.Heartbeats) *wire.HeartbeatResponse {
+	type delivery struct {
+		to      *instance
+		answers <-chan raft.RPCResponse
+	}
+	deliveries := make([]delivery, len(req.Beats))
+	for n, beat := range req.Beats {
+		i := h.find(beat.Route)
+		if i == nil {
+			continue
+		}
+		request := &raft.AppendEntriesRequest{RPCHeader: header(sender(conn, beat.Route)), Term: beat.Term}
+		// The commit index goes in as the previous entry too, so Raft commits only what the request proves.
+		commit := raftlog.Point{Index: beat.CommitIndex, Term: beat.CommitTerm}
+		if commit.Index > i.applied.Load().Index && i.store.Holds(commit) {
+			request.PrevLogEntry, request.PrevLogTerm, request.LeaderCommitIndex = commit.Index, commit.Term, commit.Index
+		}
+		deliveries[n] = delivery{i, i.offer(request)}
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, h.cfg.Tuning.Election/16)
+	defer cancel()
+	resp := &wire.HeartbeatResponse{Terms: make([]uint64, len(req.Beats)), Leaving: h.leaving.Load()}
+	for n, d := range deliveries {
+		if d.answers == nil {
+			continue
+		}
+		if answer, err := d.to.await(ctx, d.answers); err == nil {
+			beat := req.Beats[n]
+			resp.Terms[n] = d.to.heard(answer, sender(conn, beat.Route), beat.Term, conn).Term
+		}
+	}
+	return resp
+}
+
+// hasLeader is called with mu held.
+func (i *instance) hasLeader(now time.Time) bool {
+	c := i.leader
+	return c.conn != nil && c.conn.Err() == nil && now.Sub(c.at) < i.host.cfg.Tuning.leaderSilence() && c.term == i.raft.CurrentTerm()
+}

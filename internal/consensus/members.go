@@ -1,0 +1,183 @@
+package consensus
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+const (
+	handOverTimeout = time.Second // for each of its two steps
+	handOverPause   = 10 * time.Second
+)
+
+// Members is who should be in a group. Its leader changes the configuration to match, one step at a time.
+type Members struct {
+	// Replicas is in order of preference as leader. If it is empty, the configuration is left alone.
+	Replicas []Replica
+	// Voters is how many of them vote; 0 means all.
+	Voters int
+	// Revision is that of the catalog that said so. A replica placed later is not removed on its word.
+	Revision uint64
+	// Rebalance hands leadership back to the first replica whenever that keeps up.
+	Rebalance bool
+}
+
+// SetMembers says who should be in the group.
+func (g *Group) SetMembers(m Members) { g.members.Store(&m) }
+
+// rank is a replica's place in the order of preference.
+func (m *Members) rank(r Replica) int {
+	if n := slices.Index(m.Replicas, r); n >= 0 {
+		return n
+	}
+	return len(m.Replicas)
+}
+
+type changeKind int
+
+const (
+	changeNone changeKind = iota // the configuration matches
+	changeWait
+	changeAdd
+	changePromote
+	changeRemove
+)
+
+// nextChange adds a replica without a vote, promotes it once it keeps up, and
+// removes others only after that. Removing a lost voter first could leave no one electable.
+func (m *Members) nextChange(servers []raft.Server, inSync func(Replica) bool) (changeKind, Replica) {
+	votes := map[Replica]bool{}
+	for _, server := range servers {
+		votes[replicaOf(server.ID)] = server.Suffrage == raft.Voter
+	}
+	missing := m.Voters
+	if missing == 0 {
+		missing = len(m.Replicas)
+	}
+	votersInSync := true
+	for _, r := range m.Replicas {
+		voter, present := votes[r]
+		if !present {
+			return changeAdd, r
+		} else if voter {
+			missing--
+			votersInSync = votersInSync && inSync(r)
+		}
+	}
+	for _, r := range m.Replicas {
+		if missing > 0 && votersInSync && !votes[r] && inSync(r) {
+			return changePromote, r
+		}
+	}
+	if missing > 0 {
+		return changeWait, Replica{}
+	}
+	for _, server := range servers {
+		if r := replicaOf(server.ID); len(m.Replicas) > 0 && !slices.Contains(m.Replicas, r) && r.Serial <= m.Revision {
+			if !votersInSync {
+				return changeWait, Replica{}
+			}
+			return changeRemove, r
+		}
+	}
+	return changeNone, Replica{}
+}
+
+// tend takes the next step toward the wanted members and the preferred leader.
+func (l *Lead) tend(now time.Time) {
+	i, m := l.i, l.i.group.members.Load()
+	self := i.group.cfg.Self
+	if l.settled.Load() != m {
+		kind, r := m.nextChange(i.servers(), func(r Replica) bool { return r == self || l.inSync(r) })
+		if kind == changeNone {
+			l.settled.Store(m)
+		} else if kind != changeWait {
+			i.spawnOnce(&l.tending, func() { l.change(kind, r) })
+			return
+		}
+	}
+	if m.Rebalance && len(m.Replicas) > 0 && m.Replicas[0] != self && !l.tending.Load() && l.canTakeOver(m.Replicas[0]) {
+		if _, since := i.host.peer(m.Replicas[0].Disk).control.Conn(); now.Sub(since) >= i.host.cfg.Tuning.Settle {
+			i.spawnOnce(&l.tending, func() {
+				if l.handOver(l.ctx, m.Replicas[0]) != nil {
+					sleep(l.ctx, handOverPause)
+				}
+			})
+		}
+	}
+}
+
+// change is decided again from the latest configuration if it does not take effect.
+func (l *Lead) change(kind changeKind, r Replica) {
+	id, address := r.id(), raft.ServerAddress(r.id())
+	switch {
+	case kind == changeAdd:
+		l.i.raft.AddNonvoter(id, address, 0, time.Second)
+	case kind == changePromote:
+		l.i.raft.AddVoter(id, address, 0, time.Second)
+	case r == l.i.group.cfg.Self:
+		_ = l.leave(l.ctx) // its successor removes it
+	default:
+		l.i.raft.RemoveServer(id, 0, time.Second)
+	}
+	// Raft's main loop takes this up only after it has recorded the change.
+	_, _ = l.i.deliver(l.ctx, &raft.RequestPreVoteRequest{RPCHeader: header(Replica{})})
+	l.settled.Store(nil)
+}
+
+func (l *Lead) canTakeOver(r Replica) bool {
+	return l.inSync(r) && !l.i.host.peer(r.Disk).leaving.Load() && slices.Contains(l.i.voters(), r)
+}
+
+// leave hands leadership to the most preferred voter that can take it.
+func (l *Lead) leave(ctx context.Context) error {
+	m, voters := l.i.group.members.Load(), l.i.voters()
+	slices.SortStableFunc(voters, func(a, b Replica) int { return m.rank(a) - m.rank(b) })
+	for _, voter := range voters {
+		if l.canTakeOver(voter) && l.handOver(ctx, voter) == nil {
+			return nil
+		}
+	}
+	return errNoSuccessor
+}
+
+var errNoSuccessor = errors.New("no voter took over")
+
+// handOver stops taking work, waits until the successor holds everything, and
+// tells it to campaign. Raft's own transfer is not used: when interrupted, it can block writes for good.
+func (l *Lead) handOver(ctx context.Context, to Replica) error {
+	if !acquire(ctx, l.i.host.handOverSlots) {
+		return ctx.Err()
+	}
+	defer func() { <-l.i.host.handOverSlots }()
+	l.closing.Store(true)
+	defer l.closing.Store(false)
+
+	drain, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	for l.ctx.Err() == nil {
+		if match, _, _ := l.progress(to); l.inFlight.Load() <= 0 && match >= l.i.store.Last().Index {
+			break
+		}
+		if !sleep(drain, time.Millisecond) {
+			return errNoSuccessor
+		}
+	}
+	campaign, cancel := context.WithTimeout(ctx, handOverTimeout)
+	defer cancel()
+	if conn, _ := l.i.host.peer(to.Disk).control.Conn(); conn != nil && l.ctx.Err() == nil {
+		if _, err := conn.Do(campaign, wire.Op_OP_CAMPAIGN, &wire.CampaignRequest{Route: l.i.route(to), Term: l.Term}, nil); err == nil {
+			sleep(l.ctx, handOverTimeout)
+		}
+	}
+	if l.ctx.Err() == nil {
+		return errNoSuccessor
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package controller
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+const (
+	defaultReplicas    = 3
+	maxReplicas        = 9
+	maxPartitions      = 5_000 // of a topic
+	maxReplicasPerNode = 10_000
+)
+
+func invalid(format string, args ...any) error {
+	return wire.Errorf(wire.Code_CODE_INVALID, format, args...)
+}
+
+var errDeleted = wire.Errorf(wire.Code_CODE_UNKNOWN_TOPIC, "the topic does not exist; it may have been deleted")
+
+func planCreate(state *catalog.State, req *wire.CreateTopicRequest, up func(uint64) bool) (*catalog.Command, error) {
+	id, err := catalog.ParseTopicID(req.Id)
+	if err != nil {
+		return nil, err
+	}
+	if err := catalog.CheckName(req.Name); err != nil {
+		return nil, err
+	}
+	switch existing := state.Named(req.Name); {
+	case existing != nil && existing.ID == id:
+		return nil, nil // a retry
+	case existing != nil:
+		return nil, wire.Errorf(wire.Code_CODE_TOPIC_EXISTS, "topic %s exists already", req.Name)
+	case state.Deleted[id] || state.Topic(id) != nil:
+		return nil, invalid("topic ID %s has been used", id)
+	}
+	topic := &catalog.Topic{ID: id, Name: req.Name}
+	if topic.Settings, err = topic.Settings.Change(req.Settings, nil); err != nil {
+		return nil, err
+	}
+	return grow(state, topic, cmp.Or(int(req.Partitions), 1), cmp.Or(int(req.Replicas), min(defaultReplicas, len(state.Nodes))), up)
+}
+
+func planAlter(state *catalog.State, req *wire.AlterTopicRequest, up func(uint64) bool) (*catalog.Command, error) {
+	id, err := catalog.ParseTopicID(req.Id)
+	if err != nil {
+		return nil, err
+	}
+	old := state.Topic(id)
+	if old == nil {
+		return nil, errDeleted
+	}
+	topic := *old
+	if topic.Settings, err = old.Settings.Change(req.Set, req.Unset); err != nil {
+		return nil, err
+	}
+	hasPartitions, hasReplicas := len(old.Partitions), len(old.Partitions[0].Replicas)
+	partitions, replicas := cmp.Or(int(req.Partitions), hasPartitions), cmp.Or(int(req.Replicas), hasReplicas)
+	switch {
+	case partitions < hasPartitions:
+		return nil, invalid("topic %s has %d partitions, and partitions can only be added", old.Name, hasPartitions)
+	case replicas < hasReplicas:
+		return nil, invalid("topic %s has %d replicas, and replicas can only be added", old.Name, hasReplicas)
+	case partitions == hasPartitions && replicas == hasReplicas && maps.Equal(topic.Settings, old.Settings):
+		return nil, nil
+	}
+	return grow(state, &topic, partitions, replicas, up)
+}
+
+// grow places what topic lacks, and returns the command that stores it.
+func grow(state *catalog.State, topic *catalog.Topic, partitions, replicas int, up func(uint64) bool) (*catalog.Command, error) {
+	switch {
+	case partitions < 1 || partitions > maxPartitions:
+		return nil, invalid("a topic has from 1 to %d partitions, not %d", maxPartitions, partitions)
+	case replicas > len(state.Nodes):
+		return nil, invalid("%d replicas need %d nodes, and the cluster has %d; ask for fewer replicas or add nodes", replicas, replicas, len(state.Nodes))
+	case replicas < 1 || replicas > maxReplicas:
+		return nil, invalid("a topic has from 1 to %d replicas, not %d", maxReplicas, replicas)
+	}
+	placer := newPlacer(state, topic.ID, up)
+	topic.Partitions = slices.Clone(topic.Partitions)
+	for n, p := range topic.Partitions {
+		topic.Partitions[n].Replicas = placer.fill(p.Replicas, replicas)
+	}
+	for group := state.LastGroup + 1; len(topic.Partitions) < partitions; group++ {
+		founders := placer.fill(nil, replicas)
+		topic.Partitions = append(topic.Partitions, catalog.Partition{Group: group, Replicas: founders, Founders: founders})
+	}
+	for _, n := range state.Nodes {
+		if count := placer.cluster.replicas[n.Disk]; count > maxReplicasPerNode {
+			return nil, invalid("node %s would hold %d replicas, and the limit is %d; use fewer partitions or add nodes", n.Name, count, maxReplicasPerNode)
+		}
+	}
+	return &catalog.Command{Put: topic}, nil
+}
+
+func planDelete(state *catalog.State, req *wire.DeleteTopicRequest) (*catalog.Command, error) {
+	id, err := catalog.ParseTopicID(req.Id)
+	switch {
+	case err != nil || state.Deleted[id]:
+		return nil, err
+	case state.Topic(id) == nil:
+		return nil, errDeleted
+	}
+	return &catalog.Command{Delete: &id}, nil
+}

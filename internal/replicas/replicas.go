@@ -1,0 +1,187 @@
+// Package replicas makes a node's partitions match the catalog.
+package replicas
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/consensus"
+	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/partition"
+	"github.com/millrace-io/millrace/raftlog"
+)
+
+// Starting a replica is mostly waiting for syncs, which those that start together share.
+const parallelStarts = 16
+
+// Config is what a Set needs from its node.
+type Config struct {
+	FS      vfs.FS
+	Dir     string // holds a folder for each topic
+	Disk    uint64
+	Host    *consensus.Host
+	Catalog *catalog.Catalog
+	Cache   *raftlog.Cache
+	Space   *Space
+	Logger  *slog.Logger
+}
+
+// Set is the replicas on one node.
+type Set struct {
+	cfg Config
+
+	mu      sync.RWMutex
+	running map[consensus.GroupID]replica
+}
+
+type replica struct {
+	*partition.Partition
+	topic *catalog.Topic // as last acted on
+}
+
+// New returns a set that is empty until Run.
+func New(cfg Config) *Set { return &Set{cfg: cfg, running: map[consensus.GroupID]replica{}} }
+
+// Get returns the replica of a group, or nil.
+func (s *Set) Get(group consensus.GroupID) *partition.Partition {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.running[group].Partition
+}
+
+func (s *Set) all() map[consensus.GroupID]replica {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return maps.Clone(s.running)
+}
+
+// Run follows the catalog until ctx ends. The replicas run on until their host closes.
+func (s *Set) Run(ctx context.Context) {
+	// Removing large files is slow, and must not delay new topics.
+	var removing sync.WaitGroup
+	defer removing.Wait()
+	removals := make(chan *catalog.State, 1)
+	defer close(removals)
+	removing.Go(func() {
+		for state := range removals {
+			s.removeDeleted(ctx, state)
+		}
+	})
+	for ctx.Err() == nil {
+		changed, state := s.cfg.Catalog.Changed(), s.cfg.Catalog.State()
+		s.reconcile(ctx, state)
+		select {
+		case <-removals:
+		default:
+		}
+		removals <- state
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *Set) reconcile(ctx context.Context, state *catalog.State) {
+	before := s.all()
+	var work errgroup.Group
+	work.SetLimit(parallelStarts)
+	for group, r := range before {
+		if state.Deleted[r.topic.ID] {
+			work.Go(func() error {
+				r.Stop()
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.running, group)
+				return nil
+			})
+		}
+	}
+	for _, topic := range state.Topics {
+		for id, p := range topic.Partitions {
+			self, here := p.On(s.cfg.Disk)
+			if r := before[p.Group]; here && r.topic != topic && ctx.Err() == nil {
+				work.Go(func() error {
+					s.ensure(r.Partition, state.Revision, topic, id, self)
+					return nil
+				})
+			}
+		}
+	}
+	_ = work.Wait()
+}
+
+// ensure starts a replica if p is nil, and otherwise updates it.
+func (s *Set) ensure(p *partition.Partition, revision uint64, topic *catalog.Topic, id int, self consensus.Replica) {
+	placed := topic.Partitions[id]
+	members := consensus.Members{Replicas: placed.Replicas, Revision: revision, Rebalance: true}
+	if p != nil {
+		p.SetMembers(members)
+		p.SetSegmentBytes(topic.Settings.SegmentBytes())
+	} else {
+		p = partition.Start(partition.Config{
+			Host: s.cfg.Host, FS: s.cfg.FS, Cache: s.cfg.Cache, Room: s.cfg.Space.Take, SegmentBytes: topic.Settings.SegmentBytes(),
+			Group: consensus.GroupConfig{
+				ID: placed.Group, Name: fmt.Sprintf("%s/%d", topic.Name, id), Self: self, Founders: placed.Founders, Members: members,
+				Dir: filepath.Join(s.cfg.Dir, topic.ID.String(), strconv.Itoa(id)),
+			},
+		})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running[placed.Group] = replica{p, topic}
+}
+
+// removeDeleted removes the folders of topics whose deletion is committed. A folder that the catalog does not know is left alone.
+func (s *Set) removeDeleted(ctx context.Context, state *catalog.State) {
+	for ctx.Err() == nil {
+		names, err := s.cfg.FS.List(s.cfg.Dir)
+		for _, name := range names {
+			var id catalog.TopicID
+			if id.UnmarshalText([]byte(name)) == nil && state.Deleted[id] && ctx.Err() == nil {
+				err = errors.Join(err, s.cfg.FS.Remove(filepath.Join(s.cfg.Dir, name)))
+			}
+		}
+		if err == nil || errors.Is(err, fs.ErrNotExist) {
+			return
+		}
+		s.cfg.Logger.Warn("cannot remove a deleted topic's files yet", "cause", err)
+		select {
+		case <-time.After(10 * time.Second):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// Report describes the replicas of one topic or, if topic is nil, all of them and the catalog's.
+func (s *Set) Report(topic *catalog.TopicID) *wire.ReportResponse {
+	report := &wire.ReportResponse{FreeBytes: s.cfg.Space.Free(), Full: s.cfg.Space.Take(0) != nil}
+	add := func(group consensus.GroupID, status consensus.Status, end, bytes int64) {
+		report.Replicas = append(report.Replicas, &wire.ReplicaReport{
+			Group: uint64(group), Problem: status.Problem, Leading: status.Leading, Term: status.Term, InSync: status.InSync, End: end, Bytes: bytes,
+		})
+	}
+	if topic == nil {
+		add(catalog.Group, s.cfg.Catalog.Status(), 0, 0)
+	}
+	for group, r := range s.all() {
+		if topic == nil || r.topic.ID == *topic {
+			status := r.Status() // first, so that a leader's end is from after its barrier
+			end, bytes := r.Size()
+			add(group, status, end, bytes)
+		}
+	}
+	return report
+}

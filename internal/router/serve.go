@@ -1,0 +1,122 @@
+package router
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/record"
+)
+
+// Handle serves another node's router. That node has checked the request, and it is never passed on again.
+func (r *Router) Handle(req *wire.Request) {
+	switch req.Op {
+	case wire.Op_OP_PRODUCE:
+		r.serveProduce(req)
+	case wire.Op_OP_FETCH:
+		req.Go(func(ctx context.Context) (wire.Response, error) { return r.serveFetch(ctx, req) })
+	case wire.Op_OP_OFFSETS:
+		wire.Answer(req, func(ctx context.Context, q *wire.OffsetsRequest) (*wire.OffsetsResponse, error) {
+			t, err := r.findLocal(q.Partition)
+			if err != nil {
+				return nil, err
+			}
+			return r.Offsets(ctx, t, q.TimeMs)
+		})
+	case wire.Op_OP_DIGEST:
+		wire.Answer(req, func(ctx context.Context, q *wire.DigestRequest) (*wire.ReplicaDigest, error) {
+			t, err := r.findLocal(q.Partition)
+			if err != nil {
+				return nil, err
+			}
+			return r.Digest(ctx, r.cfg.Disk, t, q.End), nil
+		})
+	case wire.Op_OP_REPORT:
+		wire.Answer(req, func(_ context.Context, q *wire.ReportRequest) (*wire.ReportResponse, error) {
+			if len(q.TopicId) == 0 {
+				return r.cfg.Replicas.Report(nil), nil
+			}
+			id, err := catalog.ParseTopicID(q.TopicId)
+			return r.cfg.Replicas.Report(&id), err
+		})
+	case wire.Op_OP_CREATE_TOPIC:
+		r.serveControl(req, &wire.CreateTopicRequest{})
+	case wire.Op_OP_ALTER_TOPIC:
+		r.serveControl(req, &wire.AlterTopicRequest{})
+	case wire.Op_OP_DELETE_TOPIC:
+		r.serveControl(req, &wire.DeleteTopicRequest{})
+	case wire.Op_OP_CATALOG_REVISION:
+		r.serveControl(req, &wire.Empty{})
+	default:
+		req.Reply(wire.Response{}, wire.Errorf(wire.Code_CODE_UNSUPPORTED, "this port serves other nodes, and no operation %d", req.Op))
+	}
+}
+
+// findLocal never says that a partition is unknown, since the asker's catalog may be newer than this one.
+func (r *Router) findLocal(address *wire.Partition) (Target, error) {
+	t, err := Find(r.cfg.Catalog.State(), address)
+	if err != nil {
+		return t, wire.Errorf(wire.Code_CODE_NOT_LEADER, "the node that was asked does not know the partition")
+	}
+	t.Forward = false
+	return t, nil
+}
+
+func (r *Router) serveProduce(req *wire.Request) {
+	var q wire.ProduceRequest
+	var t Target
+	batch, _, err := record.Next(req.Body)
+	if err != nil || batch.Verify() != nil {
+		err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the batch was damaged on its way between nodes")
+	} else if err = req.Decode(&q); err == nil {
+		t, err = r.findLocal(q.Partition)
+	}
+	if err != nil {
+		req.Reply(wire.Response{}, err)
+		return
+	}
+	r.Produce(t, batch, req.ReplyOffset)
+}
+
+func (r *Router) serveFetch(ctx context.Context, req *wire.Request) (wire.Response, error) {
+	var q wire.FetchRequest
+	if err := req.Decode(&q); err != nil {
+		return wire.Response{}, err
+	}
+	t, err := r.findLocal(q.Partition)
+	if err != nil {
+		return wire.Response{}, err
+	}
+	release := func() {}
+	if q.MaxBytes != 0 {
+		if release, err = req.Slot(ctx); err != nil {
+			return wire.Response{}, err
+		}
+	}
+	records, err := r.Fetch(ctx, t, q.Offset, int(q.MaxBytes))
+	if err != nil {
+		release()
+		return wire.Response{}, err
+	}
+	return records.Response(release), nil
+}
+
+// Response frames the records, and calls sent once they have gone.
+func (records Records) Response(sent func()) wire.Response {
+	return wire.Response{Header: &wire.Records{Next: records.Next, End: records.End}, Body: records.Batches, Sent: func() {
+		records.Release()
+		sent()
+	}}
+}
+
+func (r *Router) serveControl(req *wire.Request, request proto.Message) {
+	req.Go(func(ctx context.Context) (wire.Response, error) {
+		if err := req.Decode(request); err != nil {
+			return wire.Response{}, err
+		}
+		revision, err := r.cfg.Control(ctx, request)
+		return wire.Response{Header: &wire.CatalogRevision{Revision: revision}}, err
+	})
+}

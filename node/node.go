@@ -1,0 +1,170 @@
+// Package node wires up one Millrace node, and starts and stops its parts in order. It can be embedded.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace-io/millrace/api"
+	"github.com/millrace-io/millrace/api/native"
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/consensus"
+	"github.com/millrace-io/millrace/internal/controller"
+	"github.com/millrace-io/millrace/internal/replicas"
+	"github.com/millrace-io/millrace/internal/router"
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/membership"
+	"github.com/millrace-io/millrace/raftlog"
+)
+
+// Version is set by the build.
+var Version = "dev"
+
+const leaveTimeout = 5 * time.Second
+
+// Node is a running node.
+type Node struct {
+	cfg          Config
+	folder       *folder
+	native, raft net.Listener // native is nil if it is off
+	clusterID    atomic.Uint64
+	gossiped     chan struct{}
+
+	members *membership.List
+	host    *consensus.Host
+	catalog *catalog.Catalog
+	router  *router.Router
+
+	stop     context.CancelFunc
+	tasks    sync.WaitGroup
+	closing  sync.Once
+	closeErr error
+}
+
+// Start returns once the node listens. It forms or joins its cluster in the background.
+func Start(ctx context.Context, cfg Config) (*Node, error) {
+	cfg, err := cfg.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{cfg: cfg, gossiped: make(chan struct{}, 1)}
+	if n.folder, err = openFolder(cfg); err != nil {
+		return nil, err
+	}
+	n.cfg.Logger = cfg.Logger.With("node", n.folder.Name)
+	n.catalog = catalog.New(cfg.FS, n.folder.path(catalogName))
+	space, err := replicas.NewSpace(cfg.FS, cfg.Data)
+	if err == nil {
+		err = n.listen(ctx, space.Free())
+	}
+	if err != nil {
+		for _, listener := range []net.Listener{n.native, n.raft} {
+			if listener != nil {
+				_ = listener.Close()
+			}
+		}
+		return nil, errors.Join(err, n.folder.close())
+	}
+	n.run(context.WithoutCancel(ctx), space)
+	return n, nil
+}
+
+func (n *Node) listen(ctx context.Context, freeBytes int64) (err error) {
+	if n.cfg.NativeAddr != Off {
+		if n.native, err = listen(ctx, "native-addr", n.cfg.NativeAddr); err != nil {
+			return err
+		}
+	}
+	if n.raft, err = listen(ctx, "raft-addr", n.cfg.RaftAddr); err != nil {
+		return err
+	}
+	id := n.folder.identity
+	n.members, err = membership.Start(membership.Config{
+		Bind: n.cfg.GossipAddr, Advertise: n.advertised(n.cfg.GossipAddr), Logger: n.cfg.Logger, Seeds: n.seeds,
+		Self: membership.Info{
+			Name: id.Name, Cluster: id.Cluster, Rack: n.cfg.Rack, Version: Version, ClusterID: id.ClusterID, Disk: id.Disk, FreeBytes: freeBytes,
+			NativeAddr: n.advertised(n.NativeAddr()), RaftAddr: n.advertised(n.RaftAddr()), Expect: n.cfg.Expect,
+		},
+		OnChange: func() {
+			select {
+			case n.gossiped <- struct{}{}:
+			default:
+			}
+		},
+	})
+	return err
+}
+
+// seeds includes the catalog's nodes, so that those that are left find each other without the ones that they first joined.
+func (n *Node) seeds() []string {
+	seeds := slices.Clone(n.cfg.Join)
+	for _, other := range n.catalog.State().Nodes {
+		if other.Disk != n.folder.Disk {
+			seeds = append(seeds, other.Address)
+		}
+	}
+	return seeds
+}
+
+func (n *Node) run(ctx context.Context, space *replicas.Space) {
+	ctx, n.stop = context.WithCancel(ctx)
+	cfg, disk := n.cfg, n.folder.Disk
+	tuning := *cmp.Or(cfg.Tuning, new(consensus.DefaultTuning()))
+	n.host = consensus.NewHost(consensus.HostConfig{
+		State: n.folder.state, Dial: n.dial, Logger: cfg.Logger, Tuning: tuning, CatchUpBytesPerSecond: cfg.CatchUpBytesPerSecond,
+	})
+	set := replicas.New(replicas.Config{
+		FS: cfg.FS, Dir: n.folder.path(topicsName), Disk: disk, Host: n.host, Catalog: n.catalog,
+		Cache: raftlog.NewCache(cfg.CacheBytes), Space: space, Logger: cfg.Logger,
+	})
+	control := &controller.Controller{Catalog: n.catalog, Members: n.members, Logger: cfg.Logger}
+	n.router = router.New(router.Config{
+		Disk: disk, Catalog: n.catalog, Replicas: set, Control: control.Do,
+		Dial: func(ctx context.Context, disk uint64) (*wire.Conn, error) { return n.dial(ctx, disk, 2*tuning.Ping) },
+	})
+	for _, task := range []func(context.Context){n.enterCluster, space.Run, set.Run, control.Run, n.router.Run} {
+		n.tasks.Go(func() { task(ctx) })
+	}
+	n.tasks.Go(func() { n.peerServer().Serve(ctx, n.raft) })
+	if n.native != nil {
+		operations := api.New(api.Config{Disk: disk, Catalog: n.catalog, Router: n.router, Members: n.members})
+		n.tasks.Go(func() { n.clientServer(native.Handler(ctx, operations)).Serve(ctx, n.native) })
+	}
+}
+
+// NativeAddr returns the address that clients connect to, or "" if that listener is off.
+func (n *Node) NativeAddr() string {
+	if n.native == nil {
+		return ""
+	}
+	return n.native.Addr().String()
+}
+
+// RaftAddr returns the address that other nodes connect to.
+func (n *Node) RaftAddr() string { return n.raft.Addr().String() }
+
+// GossipAddr returns the address that other nodes join.
+func (n *Node) GossipAddr() string { return n.members.Addr() }
+
+// Close hands leadership over, for as long as ctx allows, and then stops the node and waits for it.
+func (n *Node) Close(ctx context.Context) error {
+	n.closing.Do(func() {
+		leave, cancel := context.WithTimeout(ctx, leaveTimeout)
+		defer cancel()
+		if ctx.Err() == nil {
+			n.host.Leave(leave)
+		}
+		n.stop()
+		n.host.Close()
+		n.tasks.Wait()
+		n.members.Close(ctx.Err() == nil)
+		n.closeErr = n.folder.close()
+	})
+	return n.closeErr
+}

@@ -1,0 +1,94 @@
+package raftlog
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/hashicorp/raft"
+)
+
+const (
+	envelopeBytes = 56
+	stampBytes    = 26
+	flagRoll      = 1
+)
+
+// Envelope is all that applying an entry needs, so that no replica reads the batches to apply them.
+type Envelope struct {
+	BatchesSum uint32 // Checksum of the batches
+	Roll       bool   // the entry starts a segment; the leader decides, so replicas' files are the same
+	Term       uint64 // the term that it was proposed in, and the only one that it may land in
+	Base       int64  // the log end that it expects
+	End        int64  // the log end after it
+	Clock      int64  // the log clock: milliseconds for which the partition has had a leader
+	MaxTime    int64  // the latest record timestamp
+	Hash       uint64 // the partition's running hash after it
+
+	stamps []byte
+}
+
+// Stamp says which producer wrote a batch, and where the batch lies.
+type Stamp struct {
+	Producer int64
+	Epoch    int16
+	Sequence int32
+	Count    int32
+	Base     int64
+}
+
+// AddStamp records one batch of an idempotent producer.
+func (e *Envelope) AddStamp(s Stamp) {
+	b := be.AppendUint64(e.stamps, uint64(s.Producer))
+	b = be.AppendUint16(b, uint16(s.Epoch))
+	b = be.AppendUint32(b, uint32(s.Sequence))
+	b = be.AppendUint32(b, uint32(s.Count))
+	e.stamps = be.AppendUint64(b, uint64(s.Base))
+}
+
+// Stamps yields the stamps in order.
+func (e *Envelope) Stamps() iter.Seq[Stamp] {
+	return func(yield func(Stamp) bool) {
+		for b := e.stamps; len(b) > 0; b = b[stampBytes:] {
+			if !yield(Stamp{
+				Producer: int64(be.Uint64(b)), Epoch: int16(be.Uint16(b[8:])), Sequence: int32(be.Uint32(b[10:])),
+				Count: int32(be.Uint32(b[14:])), Base: int64(be.Uint64(b[18:])),
+			}) {
+				return
+			}
+		}
+	}
+}
+
+// Encode returns the envelope as an entry's Data.
+func (e *Envelope) Encode() []byte {
+	var flags uint32
+	if e.Roll {
+		flags = flagRoll
+	}
+	b := make([]byte, 0, envelopeBytes+len(e.stamps))
+	b = be.AppendUint32(be.AppendUint32(b, e.BatchesSum), flags)
+	for _, v := range [...]uint64{e.Term, uint64(e.Base), uint64(e.End), uint64(e.Clock), uint64(e.MaxTime), e.Hash} {
+		b = be.AppendUint64(b, v)
+	}
+	return append(b, e.stamps...)
+}
+
+// ParseEnvelope decodes an entry's Data. The result aliases b.
+func ParseEnvelope(b []byte) (Envelope, error) {
+	if len(b) < envelopeBytes || (len(b)-envelopeBytes)%stampBytes != 0 || be.Uint32(b[4:]) > flagRoll {
+		return Envelope{}, fmt.Errorf("malformed envelope of %d bytes", len(b))
+	}
+	return Envelope{
+		BatchesSum: be.Uint32(b), Roll: be.Uint32(b[4:]) == flagRoll, Term: be.Uint64(b[8:]),
+		Base: int64(be.Uint64(b[16:])), End: int64(be.Uint64(b[24:])), Clock: int64(be.Uint64(b[32:])),
+		MaxTime: int64(be.Uint64(b[40:])), Hash: be.Uint64(b[48:]), stamps: b[envelopeBytes:len(b):len(b)],
+	}, nil
+}
+
+// hasEnvelope tells data entries from Raft's own, and from barriers, which are empty commands.
+func hasEnvelope(e *raft.Log) bool { return e.Type == raft.LogCommand && len(e.Data) > 0 }
+
+// EntryBytes returns the size on disk of an entry with this envelope.
+func (e *Envelope) EntryBytes(batches []byte) int64 {
+	return int64(entryPrefixBytes + envelopeBytes + len(e.stamps) + len(batches))
+}

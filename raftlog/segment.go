@@ -1,0 +1,161 @@
+package raftlog
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/millrace-io/millrace/internal/bufpool"
+	"github.com/millrace-io/millrace/internal/vfs"
+)
+
+const (
+	segmentMagic       = "MRSG"
+	segmentHeaderBytes = sealBytes + 24
+	scanChunkBytes     = 1 << 20
+
+	segmentExt = ".seg"
+	indexExt   = ".idx"
+	stagedExt  = ".new"
+)
+
+// Cursor is a place in a segment, between two entries.
+type Cursor struct {
+	Index    uint64 // of the next entry
+	Offset   int64  // of the next record
+	Position int64  // in the file
+	MaxTime  int64  // the latest timestamp earlier in the segment
+	Sum      uint32 // a checksum of the earlier entries' checksums
+}
+
+// after returns the cursor behind e, whose encoding begins with head, or says why e cannot follow.
+func (c Cursor) after(e *raft.Log, head []byte) (Cursor, error) {
+	if e.Index != c.Index {
+		return c, fmt.Errorf("entry %d stands where %d belongs", e.Index, c.Index)
+	}
+	if hasEnvelope(e) {
+		env, err := ParseEnvelope(e.Data)
+		if err != nil {
+			return c, err
+		}
+		if env.Term != e.Term || env.Base != c.Offset || env.End < env.Base {
+			return c, fmt.Errorf("entry %d was made for offset %d in term %d, not for offset %d in term %d",
+				e.Index, env.Base, env.Term, c.Offset, e.Term)
+		}
+		c.Offset, c.MaxTime = env.End, max(c.MaxTime, env.MaxTime)
+	}
+	c.Index++
+	c.Position += entryBytes(head)
+	c.Sum = crc32.Update(c.Sum, castagnoli, head[:4])
+	return c, nil
+}
+
+// Segment describes one file. Replicas whose segments are equal hold the same bytes.
+type Segment struct {
+	Base       uint64 // the first entry's index, and the file's name
+	BaseOffset int64
+	End        Cursor
+}
+
+func emptySegment(base uint64, offset int64) Segment {
+	return Segment{base, offset, Cursor{Index: base, Offset: offset, Position: segmentHeaderBytes, MaxTime: math.MinInt64}}
+}
+
+func (s Segment) start() Cursor { return emptySegment(s.Base, s.BaseOffset).End }
+
+func (l *Log) header(s Segment) []byte {
+	return Seal(segmentMagic, be.AppendUint64(be.AppendUint64(be.AppendUint64(nil, l.opts.Group), s.Base), uint64(s.BaseOffset)))
+}
+
+func (l *Log) path(base uint64, ext string) string {
+	return filepath.Join(l.opts.Dir, fmt.Sprintf("%020d%s", base, ext))
+}
+
+// parseName undoes path.
+func parseName(name string) (base uint64, ext string, ok bool) {
+	ext = filepath.Ext(name)
+	base, err := strconv.ParseUint(strings.TrimSuffix(name, ext), 10, 64)
+	return base, ext, err == nil
+}
+
+func (l *Log) createSegment(s Segment, ext string) (vfs.File, error) {
+	f, err := l.opts.FS.Create(l.path(s.Base, ext))
+	if err != nil {
+		return nil, err
+	}
+	if err := f.WriteAt(0, l.header(s)); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+func (l *Log) openSegment(s Segment, ext string) (vfs.File, error) {
+	name := l.path(s.Base, ext)
+	f, err := l.opts.FS.Open(name)
+	if err != nil {
+		return nil, readFailure(name, 0, err)
+	}
+	if err := l.checkHeader(f, s, ext); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (l *Log) checkHeader(f vfs.File, s Segment, ext string) error {
+	header := make([]byte, segmentHeaderBytes)
+	if _, err := f.ReadAt(header, 0); err != nil {
+		return readFailure(l.path(s.Base, ext), 0, err)
+	}
+	if !bytes.Equal(header, l.header(s)) {
+		return damaged(l.path(s.Base, ext), 0, errors.New("the header is not this segment's"))
+	}
+	return nil
+}
+
+// visitor sees an entry, its encoding and the cursor before it. The bytes are only lent.
+type visitor func(e *raft.Log, encoded []byte, before Cursor)
+
+// walk checks and visits the entries in b, which begins at c, and returns how far it came.
+func walk(b []byte, c Cursor, stopIndex uint64, visit visitor) (Cursor, error) {
+	var e raft.Log
+	for len(b) > 0 && c.Index < stopIndex {
+		var rest []byte
+		var err error
+		if e, rest, err = ParseEntry(b); err != nil {
+			return c, err
+		}
+		next, err := c.after(&e, b)
+		if err != nil {
+			return c, err
+		}
+		visit(&e, b[:len(b)-len(rest)], c)
+		b, c = rest, next
+	}
+	return c, nil
+}
+
+// scan walks a file from c up to a position or an index, in bounded memory.
+func scan(f vfs.File, name string, c Cursor, stopPosition int64, stopIndex uint64, visit visitor) (Cursor, error) {
+	for chunk := int64(scanChunkBytes); c.Position < stopPosition && c.Index < stopIndex; {
+		buf := bufpool.Get(int(min(chunk, stopPosition-c.Position)))
+		if _, err := f.ReadAt(buf, c.Position); err != nil {
+			return c, readFailure(name, c.Position, err)
+		}
+		next, err := walk(buf, c, stopIndex, visit)
+		need := entryBytes(buf[next.Position-c.Position:])
+		bufpool.Put(buf)
+		c, chunk = next, max(scanChunkBytes, need)
+		if err != nil && (!errors.Is(err, errShortEntry) || c.Position+need > stopPosition) {
+			return c, damaged(name, c.Position, err)
+		}
+	}
+	return c, nil
+}
