@@ -1,0 +1,122 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/millrace-io/millrace/client"
+	"github.com/millrace-io/millrace/internal/units"
+)
+
+func (a *app) consumeCommand() *cli.Command {
+	var (
+		config    client.ReadConfig
+		partition *int
+		count     = math.MaxInt
+	)
+	return a.clusterCommand(cli.Command{
+		Name: "consume", ArgsUsage: "TOPIC", Usage: "print a topic's records, one a line",
+		Flags: []cli.Flag{
+			valueFlag("from", "begin at `WHERE`: start, end, an offset, an RFC 3339 time, a date, or a duration ago", "start", &config.From,
+				func(s string) (client.Origin, error) { return parseOrigin(s, time.Now()) }),
+			partitionFlag("read only partition `P`", &partition),
+			valueFlag("count", "stop after `N` records", "", &count, between(1, math.MaxInt)),
+			switchFlag("follow", "wait for new records instead of stopping at the present end", &config.Follow, "f"),
+			switchFlag("json", "print whole records as JSON, not only their values", &a.json),
+		},
+	}, func(c *cli.Context, cluster *client.Client) error {
+		if partition != nil {
+			config.Partitions = []int{*partition}
+		}
+		err := a.consume(c.Context, cluster, c.Args().First(), config, count)
+		if config.Follow && errors.Is(err, context.Canceled) {
+			return nil // an interrupt is how following ends
+		}
+		return err
+	})
+}
+
+// consume just stops when the output fails: a.stdout keeps the error, and a closed pipe is none.
+func (a *app) consume(ctx context.Context, cluster *client.Client, topic string, config client.ReadConfig, count int) error {
+	var shown atomic.Int64
+	if a.stdoutIsFile {
+		defer a.progress(func() string { return "Read " + plural(shown.Load(), "record") })()
+	}
+	encoder := newRecordEncoder(topic)
+	var text []byte
+	printed := 0
+	for chunk, err := range cluster.ReadChunks(ctx, topic, config) {
+		if err != nil {
+			return err
+		}
+		for r, err := range chunk.Records() {
+			if err != nil {
+				return err
+			}
+			line := r.Value
+			if a.json {
+				text = encoder.append(text[:0], &r)
+				line = text
+			} else if a.stdoutTTY {
+				text = appendEscaped(text[:0], r.Value)
+				line = text
+			}
+			_, _ = a.stdout.Write(line)
+			failed := a.stdout.WriteByte('\n') != nil
+			if printed++; failed || printed == count {
+				return nil
+			}
+		}
+		shown.Store(int64(printed))
+		if failed := !chunk.More && a.stdout.Flush() != nil; failed {
+			return nil
+		}
+	}
+	return nil
+}
+
+var (
+	zonelessTime = regexp.MustCompile(`^\d{4}-\d\d-\d\d[T ]\d\d?:\d\d(:\d\d(\.\d+)?)?$`)
+	regionalDate = regexp.MustCompile(`^\d\d?[./-]\d\d?[./-]\d{2,4}\b`)
+)
+
+// parseOrigin reads --from. A date means its midnight in now's zone.
+func parseOrigin(s string, now time.Time) (client.Origin, error) {
+	switch s = strings.TrimSpace(s); s {
+	case "start":
+		return client.Start(), nil
+	case "end":
+		return client.End(), nil
+	}
+	if offset, err := strconv.ParseInt(s, 10, 64); err == nil {
+		if offset < 0 {
+			return client.Origin{}, fmt.Errorf("the offset %s is negative; offsets count up from 0", s)
+		}
+		return client.AtOffset(offset), nil
+	}
+	if t, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(s), " ", "T", 1)); err == nil {
+		return client.AtTime(t), nil
+	}
+	if t, err := time.ParseInLocation(time.DateOnly, s, now.Location()); err == nil {
+		return client.AtTime(t), nil
+	}
+	if d, err := units.ParseDuration(strings.TrimSuffix(strings.TrimPrefix(s, "-"), "ago")); err == nil {
+		return client.AtTime(now.Add(-d)), nil
+	}
+	problem := "is not start, end, an offset, a time (2027-01-02T03:04:05Z), a date (2027-01-02) or a duration ago (90m)"
+	if zonelessTime.MatchString(s) {
+		problem = "is ambiguous without a zone; write it like 2027-01-02T03:04:05Z or 2027-01-02T03:04:05+01:00"
+	} else if regionalDate.MatchString(s) {
+		problem = "is ambiguous, as the order of day and month varies; write it as YYYY-MM-DD"
+	}
+	return client.Origin{}, fmt.Errorf("%q %s", s, problem)
+}

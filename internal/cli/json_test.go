@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace-io/millrace/client"
+)
+
+const sampleRecord = `{"topic":"t","partition":0,"offset":7,"timestamp":"2027-01-02T03:04:05.678Z","key":"k","value":"v","headers":[{"key":"a","value":"b"}]}`
+
+func TestJSONRecordErrors(t *testing.T) {
+	for line, want := range map[string]string{
+		`plain text`:                            "leave out --json",
+		`[{"value":"v"}]`:                       "one JSON object a line",
+		`{"temp":21.5}`:                         `unknown field "temp"`,
+		`{"key":"k"}`:                           `no "value"`,
+		`{"value":21.5}`:                        `"value" must be a string or null`,
+		`{"value":"a","value_base64":"YQ=="}`:   "repeats an earlier field",
+		`{"value_base64":"YQ"}`:                 "base64",
+		`{"value":"a",}`:                        "at column 14",
+		`{"value":"a"} {"value":"b"}`:           "the end of the line",
+		`{"value":"a`:                           "a closing quote",
+		`{"value":"\ud800"}`:                    "a complete escape",
+		"{\"value\":\"\xb0\"}":                  "column 11 is not UTF-8",
+		`{"value":"a","partition":-1}`:          "whole number",
+		`{"value":"a","partition":1.5}`:         "whole number",
+		`{"value":"a","timestamp":1798859045}`:  "RFC 3339",
+		`{"value":"","timestamp":"2027-01-02"}`: "RFC 3339",
+		`{"value":"a","headers":{"a":"b"}}`:     `"headers" must be like`,
+		`{"value":"a","headers":[{}]}`:          "a header has no key",
+	} {
+		if err := new(recordDecoder).decode([]byte(line), new(client.Message)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v; want %q", line, err, want)
+		}
+	}
+}
+
+type referencePair struct {
+	Key, Value  *string
+	KeyBase64   []byte `json:"key_base64"`
+	ValueBase64 []byte `json:"value_base64"`
+}
+
+func (p referencePair) bytes() (key, value []byte) {
+	key, value = p.KeyBase64, p.ValueBase64
+	if p.Key != nil {
+		key = []byte(*p.Key)
+	}
+	if p.Value != nil {
+		value = []byte(*p.Value)
+	}
+	return key, value
+}
+
+// decodeBoth decodes a line, and fails the test if encoding/json reads it otherwise.
+func decodeBoth(t *testing.T, line []byte) (got client.Message, err error) {
+	t.Helper()
+	if err := new(recordDecoder).decode(line, &got); err != nil {
+		return got, err
+	}
+	var reference struct {
+		referencePair
+		Partition *int
+		Timestamp time.Time
+		Headers   []referencePair
+	}
+	if err := json.Unmarshal(line, &reference); err != nil {
+		t.Fatalf("accepted %q: %v", line, err)
+	}
+	want := client.Message{Partition: reference.Partition, Timestamp: reference.Timestamp}
+	want.Key, want.Value = reference.bytes()
+	for _, h := range reference.Headers {
+		key, value := h.bytes()
+		want.Headers = append(want.Headers, client.Header{Key: string(key), Value: value})
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("%q gave %+v; want %+v", line, got, want)
+	}
+	return got, nil
+}
+
+func FuzzJSONRecordReader(f *testing.F) {
+	f.Add([]byte(sampleRecord))
+	f.Add([]byte(` { "key_base64" : "/w==", "\u0076alue":"\ud83d\ude00\n\/é", "headers":[{"key":"","value":null}], "partition":null } `))
+	f.Fuzz(func(t *testing.T, line []byte) { _, _ = decodeBoth(t, line) })
+}
+
+func FuzzJSONRecordRoundTrip(f *testing.F) {
+	f.Add([]byte("\xff"), []byte("\"\\\x00\x1b\x7f\u009b\u202e\ufffd😀"), "\xfe", false, uint32(1))
+	f.Add([]byte{}, []byte{}, "", true, uint32(0))
+	f.Fuzz(func(t *testing.T, key, value []byte, header string, nullKey bool, seconds uint32) {
+		if nullKey {
+			key = nil
+		}
+		want := client.Message{
+			Key: key, Value: value, Headers: []client.Header{{Key: header, Value: key}},
+			Partition: new(3), Timestamp: time.Unix(int64(seconds), 7e6).UTC(),
+		}
+		line := newRecordEncoder("t").append(nil, &client.Record{
+			Partition: 3, Timestamp: want.Timestamp, Key: key, Value: value, Headers: want.Headers,
+		})
+		if got, err := decodeBoth(t, line); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("%s gave %+v, %v; want %+v", line, got, err, want)
+		}
+		if bytes.ContainsFunc(line, steersTerminal) {
+			t.Fatalf("%q is not safe on a terminal", line)
+		}
+	})
+}
+
+func BenchmarkJSONRecord(b *testing.B) {
+	b.Run("decode", func(b *testing.B) {
+		b.ReportAllocs()
+		line := []byte(sampleRecord)
+		var d recordDecoder
+		var m client.Message
+		for b.Loop() {
+			if err := d.decode(line, &m); err != nil {
+				b.Fatal(err)
+			}
+		}
+	})
+	b.Run("encode", func(b *testing.B) {
+		b.ReportAllocs()
+		e, r := newRecordEncoder("t"), client.Record{Timestamp: time.Now(), Key: []byte("turbine-7"), Value: []byte("2027-01-02,412.5,7.31")}
+		var line []byte
+		for b.Loop() {
+			line = e.append(line[:0], &r)
+		}
+	})
+}

@@ -1,0 +1,172 @@
+package cli
+
+import (
+	"encoding/base64"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/millrace-io/millrace/client"
+)
+
+// recordDecoder reads what recordEncoder writes. A message is valid until the next decode.
+type recordDecoder struct {
+	jsonScanner
+	headers   []client.Header
+	partition int
+}
+
+// fieldSet records which fields an object has had.
+type fieldSet uint8
+
+const (
+	hasKey fieldSet = 1 << iota
+	hasValue
+	hasHeaders
+	hasTimestamp
+	hasPartition
+	hasOffset
+	hasTopic
+)
+
+const recordExample = `{"key":"k","value":"v"}`
+
+func (d *recordDecoder) decode(line []byte, m *client.Message) error {
+	d.reset(line)
+	*m = client.Message{}
+	if !d.take('{') {
+		return errors.New("expected one JSON object a line, like " + recordExample + "; to send lines as they are, leave out --json")
+	}
+	var seen fieldSet
+	for n := 0; d.more(n, '}'); n++ {
+		switch name := d.fieldName(); string(name) {
+		case "headers":
+			d.once(&seen, hasHeaders, name)
+			m.Headers = d.readHeaders()
+		case "timestamp":
+			d.once(&seen, hasTimestamp, name)
+			m.Timestamp = d.readTimestamp()
+		case "partition":
+			d.once(&seen, hasPartition, name)
+			if p, given := d.optionalNumber(name, math.MaxInt32); given {
+				d.partition, m.Partition = int(p), &d.partition
+			}
+		case "offset": // where the record came from, like its topic
+			d.once(&seen, hasOffset, name)
+			d.optionalNumber(name, math.MaxInt64)
+		case "topic":
+			d.once(&seen, hasTopic, name)
+			d.optionalText(name)
+		default:
+			d.readKeyOrValue(name, &seen, &m.Key, &m.Value)
+		}
+	}
+	if !d.atEnd() {
+		d.expected("the end of the line")
+	}
+	if seen&hasValue == 0 {
+		d.failf(`the record has no "value"; write it like %s`, recordExample)
+	}
+	return d.err
+}
+
+func (d *recordDecoder) fieldName() []byte {
+	name := d.text()
+	if !d.take(':') {
+		d.expected("':'")
+	}
+	return name
+}
+
+func (d *recordDecoder) once(seen *fieldSet, field fieldSet, name []byte) {
+	if *seen&field != 0 {
+		d.failf("%q repeats an earlier field; keep one", name)
+	}
+	*seen |= field
+}
+
+func (d *recordDecoder) readKeyOrValue(name []byte, seen *fieldSet, key, value *[]byte) {
+	switch string(name) {
+	case "key":
+		d.once(seen, hasKey, name)
+		*key = d.optionalText(name)
+	case "value":
+		d.once(seen, hasValue, name)
+		*value = d.optionalText(name)
+	case "key_base64":
+		d.once(seen, hasKey, name)
+		*key = d.optionalBase64(name)
+	case "value_base64":
+		d.once(seen, hasValue, name)
+		*value = d.optionalBase64(name)
+	default:
+		d.failf("unknown field %.64q; a record is like %s, and to send lines as they are, leave out --json", name, recordExample)
+	}
+}
+
+func (d *recordDecoder) optionalText(name []byte) []byte {
+	if d.takeNull() {
+		return nil
+	}
+	if d.peek() != '"' {
+		d.failf("%q must be a string or null; put it in double quotes", name)
+	}
+	return d.text()
+}
+
+func (d *recordDecoder) optionalBase64(name []byte) []byte {
+	text := d.optionalText(name)
+	if len(text) == 0 {
+		return text
+	}
+	start := len(d.scratch)
+	var err error
+	if d.scratch, err = base64.StdEncoding.AppendDecode(d.scratch, text); err != nil {
+		d.failf("%q is not padded, standard base64: %v", name, err)
+	}
+	return d.scratch[start:]
+}
+
+func (d *recordDecoder) optionalNumber(name []byte, most int64) (n int64, given bool) {
+	if d.takeNull() {
+		return 0, false
+	}
+	n, ok := d.natural()
+	if !ok || n > most {
+		d.failf("%q must be a whole number from 0 to %d, without quotes", name, most)
+	}
+	return n, true
+}
+
+func (d *recordDecoder) readTimestamp() (t time.Time) {
+	if !d.takeNull() && (d.peek() != '"' || t.UnmarshalText(d.text()) != nil) {
+		d.failf(`"timestamp" must be an RFC 3339 time with a zone, like "2027-01-02T03:04:05.678Z"`)
+	}
+	return t
+}
+
+func (d *recordDecoder) readHeaders() []client.Header {
+	const shape = `"headers" must be like [{"key":"a","value":"b"}]`
+	d.headers = d.headers[:0]
+	if d.takeNull() {
+		return nil
+	}
+	if !d.take('[') {
+		d.failf(shape)
+	}
+	for d.more(len(d.headers), ']') {
+		if !d.take('{') {
+			d.failf(shape)
+		}
+		var key, value []byte
+		var seen fieldSet
+		for n := 0; d.more(n, '}'); n++ {
+			d.readKeyOrValue(d.fieldName(), &seen, &key, &value)
+		}
+		if key == nil {
+			d.failf("a header has no key; " + shape)
+		}
+		d.headers = append(d.headers, client.Header{Key: string(key), Value: value})
+	}
+	return d.headers
+}

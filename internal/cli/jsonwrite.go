@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"encoding/base64"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace-io/millrace/client"
+)
+
+// recordEncoder writes records as JSON without reflection or allocation.
+type recordEncoder struct {
+	prefix []byte // up to the partition's number
+	// Neighbours often share a timestamp, and formatting one is slow.
+	lastTime time.Time
+	lastText []byte
+}
+
+func newRecordEncoder(topic string) *recordEncoder {
+	prefix := appendJSONString([]byte(`{"topic":`), []byte(topic))
+	return &recordEncoder{prefix: append(prefix, `,"partition":`...)}
+}
+
+func (e *recordEncoder) append(dst []byte, r *client.Record) []byte {
+	dst = strconv.AppendInt(append(dst, e.prefix...), int64(r.Partition), 10)
+	dst = strconv.AppendInt(append(dst, `,"offset":`...), r.Offset, 10)
+	dst = append(dst, `,"timestamp":`...)
+	if r.Timestamp.IsZero() {
+		dst = append(dst, "null"...)
+	} else {
+		if !r.Timestamp.Equal(e.lastTime) {
+			e.lastTime = r.Timestamp
+			e.lastText = r.Timestamp.UTC().AppendFormat(e.lastText[:0], `"2006-01-02T15:04:05.000Z"`)
+		}
+		dst = append(dst, e.lastText...)
+	}
+	dst = appendKeyValue(append(dst, ','), r.Key, r.Value)
+	dst = append(dst, `,"headers":[`...)
+	for i, h := range r.Headers {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = append(appendKeyValue(append(dst, '{'), []byte(h.Key), h.Value), '}')
+	}
+	return append(dst, "]}"...)
+}
+
+func appendKeyValue(dst, key, value []byte) []byte {
+	return finishField(append(finishField(append(dst, `"key`...), key), `,"value`...), value)
+}
+
+// finishField ends a field's name, which depends on how b must be written, and adds b.
+func finishField(dst, b []byte) []byte {
+	switch {
+	case b == nil:
+		return append(dst, `":null`...)
+	case utf8.Valid(b):
+		return appendJSONString(append(dst, `":`...), b)
+	default:
+		return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), b), '"')
+	}
+}
+
+// plainInJSON marks the ASCII bytes that stand for themselves in a string.
+var plainInJSON = func() (plain [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		plain[c] = c != '"' && c != '\\'
+	}
+	return plain
+}()
+
+// The characters that have a short escape, and the letter of each.
+const (
+	shortEscaped  = "\"\\\n\r\t\b\f/"
+	escapeLetters = `"\nrtbf/`
+)
+
+// appendJSONString quotes valid UTF-8. It escapes more than JSON demands, so
+// that the result is safe on a terminal too.
+func appendJSONString(dst, text []byte) []byte {
+	const hex = "0123456789abcdef"
+	dst = append(dst, '"')
+	for {
+		n := 0
+		for n < len(text) && plainInJSON[text[n]] {
+			n++
+		}
+		dst, text = append(dst, text[:n]...), text[n:]
+		if len(text) == 0 {
+			return append(dst, '"')
+		}
+		r, size := utf8.DecodeRune(text)
+		if i := strings.IndexByte(shortEscaped, text[0]); i >= 0 {
+			dst = append(dst, '\\', escapeLetters[i])
+		} else if steersTerminal(r) {
+			dst = append(dst, '\\', 'u', hex[r>>12], hex[r>>8&15], hex[r>>4&15], hex[r&15])
+		} else {
+			dst = append(dst, text[:size]...)
+		}
+		text = text[size:]
+	}
+}
