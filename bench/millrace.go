@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -79,7 +81,8 @@ func (c *millraceCluster) create(ctx context.Context, t topic) error {
 	if _, err := c.admin.CreateTopic(ctx, client.TopicSpec{Name: t.name, Partitions: t.partitions, Replicas: nodeCount}); err != nil {
 		return err
 	}
-	return c.replicated(ctx, t)
+	_, err := c.inSync(ctx, t)
+	return err
 }
 
 func (c *millraceCluster) leaders(ctx context.Context, t topic) ([]int, error) {
@@ -96,9 +99,31 @@ func (c *millraceCluster) leaders(ctx context.Context, t topic) ([]int, error) {
 	return leaders, nil
 }
 
-func (c *millraceCluster) replicated(ctx context.Context, t topic) error {
-	_, err := c.inSync(ctx, t)
-	return err
+// replicated compares the nodes' segment files, which are byte for byte alike, because a replica
+// counts as in sync even when it is a little behind. No other topic may be growing.
+func (c *millraceCluster) replicated(ctx context.Context, _ topic) error {
+	return poll(ctx, 5*time.Millisecond, func() error {
+		var sizes [nodeCount]int64
+		for i, s := range c.procs {
+			err := s.eachFile(func(path string) error {
+				if filepath.Ext(path) != ".seg" {
+					return nil
+				}
+				info, err := os.Stat(path)
+				if err == nil {
+					sizes[i] += info.Size()
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if least := slices.Min(sizes[:]); least == 0 || least != slices.Max(sizes[:]) {
+			return fmt.Errorf("the nodes hold %d bytes of segments", sizes)
+		}
+		return nil
+	})
 }
 
 // inSync waits until every partition is led and all its replicas are in sync.

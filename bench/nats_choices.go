@@ -40,7 +40,7 @@ func choiceFlag(choice *string, name string, all ...string) {
 
 // streams is how many streams hold a topic. Each is a Raft group with syncs of its own, so fewer
 // streams share more: 256 devices wrote three times as fast to one stream as to 64. Batched writes
-// did about as well on one, three or one for each partition, and three cost the least CPU in bulk.
+// did about as well on one, three or one for each partition, so each node may lead one.
 // A stream is read by one goroutine, so a replay gets one for each partition.
 func (n natsChoices) streams(t topic) int {
 	switch {
@@ -58,7 +58,8 @@ func (n natsChoices) streams(t topic) int {
 
 // publish is the call that a writer uses. All of JetStream's three answer only after the Raft log
 // is written on a majority, and synced if so configured. Fast ingest beat async publishing by a
-// fifth or more. Atomic batches, which are staged before they are proposed, reached half its rate.
+// fifth or more. Atomic batches, which are staged before they are proposed, reached about half its
+// rate. At a fixed rate, async publishing had the lower p99.
 func (n natsChoices) publish(t topic) string {
 	if t.use == useSingles {
 		return cmp.Or(n.Publish, publishAsync)
@@ -66,6 +67,6 @@ func (n natsChoices) publish(t topic) string {
 	return cmp.Or(n.Publish, publishFast)
 }
 
-// read is the kind of consumer. Push with flow control cost a little less CPU than large pulls.
+// read is the kind of consumer. Push with flow control was a few percent faster than large pulls.
 // Batched direct gets, which add headers to each record, reached under two thirds of their rate.
 func (n natsChoices) read() string { return cmp.Or(n.Read, readPush) }

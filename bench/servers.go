@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 )
 
 // server is one server process, which can be killed and started again.
@@ -159,41 +157,6 @@ func (ss servers) resetPeaks() error {
 		}
 	}
 	return nil
-}
-
-// evict drops the servers' files from the page cache.
-func (ss servers) evict() error {
-	for _, s := range ss {
-		if err := syncDisk(s.dir); err != nil { // dirty pages would stay
-			return err
-		}
-		if err := filepath.WalkDir(s.dir, evictFile); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func evictFile(path string, entry fs.DirEntry, err error) error {
-	if err == nil && entry.Type().IsRegular() {
-		err = withFile(path, func(fd int) error { return unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) })
-	}
-	if errors.Is(err, fs.ErrNotExist) { // the server is running, and may remove files
-		return nil
-	}
-	return err
-}
-
-// syncDisk writes out the whole file system that holds dir.
-func syncDisk(dir string) error { return withFile(dir, unix.Syncfs) }
-
-func withFile(path string, use func(fd int) error) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return use(int(f.Fd()))
 }
 
 // loopback gives a cluster's addresses, from 127.0.0.first up.

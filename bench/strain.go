@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"slices"
 	"syscall"
 	"time"
@@ -81,7 +82,6 @@ func saturation(ctx context.Context, generic cluster, _ topic, s settings) (samp
 	used, err := watch(c.procs, func() error {
 		end := time.Now().Add(s.saturationTime())
 		group, ctx := errgroup.WithContext(ctx)
-		// The stages before the writer, and beside it, end when it does.
 		writing, stopWriting := context.WithCancel(ctx)
 		defer stopWriting()
 		empty, full := make(chan shift), make(chan shift)
@@ -158,7 +158,11 @@ func (c *millraceCluster) retire(ctx context.Context, s shift) (newTerms int64, 
 		return 0, err
 	}
 	for i, p := range state.Partitions {
-		newTerms += int64(p.Term - s.fresh.Partitions[i].Term)
+		if was := s.fresh.Partitions[i]; p.Term != was.Term {
+			newTerms += int64(p.Term - was.Term)
+			log.Printf("%s, partition %d, which prefers %s: led by %s in term %d, then by %s in term %d",
+				s.name, p.ID, p.Replicas[0].Node, was.Leader, was.Term, p.Leader, p.Term)
+		}
 	}
 	return newTerms, c.admin.DeleteTopic(ctx, s.name)
 }

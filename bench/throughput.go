@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -104,11 +105,11 @@ func loadReplay(ctx context.Context, c cluster, t topic, s settings) error {
 	return readBack(ctx, c, t, count)
 }
 
-// replay reads the topic cold, which warms it, and then warm. Costs are those of the warm read.
+// replay reads the topic cold and then warm. Costs are those of the warm read.
 func replay(ctx context.Context, c cluster, t topic, s settings) (sample, error) {
 	want := t.records.first(s.scaled(replayBytes) / int64(t.records.size))
 	read := func(before func() error) (sample, error) {
-		if err := before(); err != nil {
+		if err := errors.Join(before(), c.servers().resetPeaks()); err != nil {
 			return nil, err
 		}
 		used, err := watch(c.servers(), func() error {
@@ -124,7 +125,7 @@ func replay(ctx context.Context, c cluster, t topic, s settings) (sample, error)
 	if err != nil {
 		return nil, err
 	}
-	figures, err := read(c.servers().resetPeaks)
+	figures, err := read(c.servers().preload)
 	if err != nil {
 		return nil, err
 	}
