@@ -20,7 +20,7 @@ const (
 	DefaultGossipPort = 7402
 )
 
-// Off, as Config.NativeAddr, leaves a node without a listener for clients.
+// Off is the Config.NativeAddr of a node without a listener for clients.
 const Off = "off"
 
 const (

@@ -102,7 +102,7 @@ func (l *commandLine) addFlag(word string, rest []string) ([]string, error) {
 }
 
 func (l *commandLine) unknownFlag(name string) error {
-	return usagef("%s has no flag --%s%s", l.name(), name, suggest("--"+name, flagNames(l.command)))
+	return usagef("`%s` has no flag --%s%s", l.name(), name, suggest("--"+name, flagNames(l.command)))
 }
 
 func (l *commandLine) check() error {

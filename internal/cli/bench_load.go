@@ -44,7 +44,7 @@ func (l *load) run(ctx context.Context) (result benchJSON, err error) {
 		}
 	}
 	w := l.cluster.Writer(l.topic.Name, client.WriterConfig{DeliveryTimeout: l.timeout})
-	defer w.Close(ctx) //nolint:errcheck // Flush and Send have reported every failure
+	defer w.Close(ctx) // Flush and Send have reported every failure
 
 	start := time.Now()
 	if result.Loaded, err = l.writeMany(ctx, w); err != nil {

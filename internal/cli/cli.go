@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -46,12 +47,9 @@ func Main() int {
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		for range signals {
-			if ctx.Err() != nil {
-				fmt.Fprintln(os.Stderr, "millrace: stopped at once by a second signal")
-				os.Exit(exitFailure)
-			}
-			interrupt()
+		if awaitSecondSignal(signals, interrupt) {
+			fmt.Fprintln(os.Stderr, "millrace: stopped at once by a second signal")
+			os.Exit(exitFailure)
 		}
 	})
 	defer watcher.Wait()
@@ -67,6 +65,21 @@ func Main() int {
 		a.stdoutIsFile = info.Mode().IsRegular()
 	}
 	return a.run(ctx, os.Args[1:])
+}
+
+// awaitSecondSignal calls interrupt at the first signal, and returns false if signals is closed before a second.
+func awaitSecondSignal(signals <-chan os.Signal, interrupt func()) bool {
+	// timeout(1) and the like signal both a process and its group, which is one request.
+	const echo = 200 * time.Millisecond
+	first := <-signals
+	since := time.Now()
+	interrupt()
+	for next := range signals {
+		if next != first || time.Since(since) > echo {
+			return true
+		}
+	}
+	return false
 }
 
 func (a *app) commands() *cli.Command {

@@ -84,6 +84,21 @@ func (a *app) consume(ctx context.Context, cluster *client.Client, topic string,
 	return nil
 }
 
+// parseTime reads RFC 3339, also as databases and strftime write it: with a
+// space before the time, or a zone like +0100 or +01.
+func parseTime(text []byte) (t time.Time, ok bool) {
+	if t.UnmarshalText(text) == nil {
+		return t, true
+	}
+	s := strings.Replace(strings.ToUpper(string(text)), " ", "T", 1)
+	for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+		if t, err := time.Parse("2006-01-02T15:04:05"+zone, s); err == nil {
+			return t, true
+		}
+	}
+	return time.Time{}, false
+}
+
 var (
 	zonelessTime = regexp.MustCompile(`^\d{4}-\d\d-\d\d[T ]\d\d?:\d\d(:\d\d(\.\d+)?)?$`)
 	regionalDate = regexp.MustCompile(`^\d\d?[./-]\d\d?[./-]\d{2,4}\b`)
@@ -103,7 +118,7 @@ func parseOrigin(s string, now time.Time) (client.Origin, error) {
 		}
 		return client.AtOffset(offset), nil
 	}
-	if t, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(s), " ", "T", 1)); err == nil {
+	if t, ok := parseTime([]byte(s)); ok {
 		return client.AtTime(t), nil
 	}
 	if t, err := time.ParseInLocation(time.DateOnly, s, now.Location()); err == nil {

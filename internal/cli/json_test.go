@@ -40,6 +40,15 @@ func TestJSONRecordErrors(t *testing.T) {
 	}
 }
 
+func TestJSONTimestampSpellings(t *testing.T) {
+	want := time.Date(2027, 1, 2, 3, 4, 5, 678e6, time.UTC)
+	for _, text := range []string{"2027-01-02 03:04:05.678Z", "2027-01-02T04:34:05.678+0130", "2027-01-02 01:04:05.678-02"} {
+		if m, err := decodeBoth(t, []byte(`{"value":"","timestamp":"`+text+`"}`)); err != nil || !m.Timestamp.Equal(want) {
+			t.Errorf("%s gave %v, %v", text, m.Timestamp, err)
+		}
+	}
+}
+
 type referencePair struct {
 	Key, Value  *string
 	KeyBase64   []byte `json:"key_base64"`
@@ -66,13 +75,14 @@ func decodeBoth(t *testing.T, line []byte) (got client.Message, err error) {
 	var reference struct {
 		referencePair
 		Partition *int
-		Timestamp time.Time
+		Timestamp string
 		Headers   []referencePair
 	}
 	if err := json.Unmarshal(line, &reference); err != nil {
 		t.Fatalf("accepted %q: %v", line, err)
 	}
-	want := client.Message{Partition: reference.Partition, Timestamp: reference.Timestamp}
+	want := client.Message{Partition: reference.Partition}
+	want.Timestamp, _ = parseTime([]byte(reference.Timestamp))
 	want.Key, want.Value = reference.bytes()
 	for _, h := range reference.Headers {
 		key, value := h.bytes()

@@ -139,7 +139,11 @@ func (d *recordDecoder) optionalNumber(name []byte, most int64) (n int64, given 
 }
 
 func (d *recordDecoder) readTimestamp() (t time.Time) {
-	if !d.takeNull() && (d.peek() != '"' || t.UnmarshalText(d.text()) != nil) {
+	ok := d.takeNull()
+	if !ok && d.peek() == '"' {
+		t, ok = parseTime(d.text())
+	}
+	if !ok {
 		d.failf(`"timestamp" must be an RFC 3339 time with a zone, like "2027-01-02T03:04:05.678Z"`)
 	}
 	return t

@@ -69,7 +69,7 @@ func (a *app) produceCommand() *cli.Command {
 			a.note("Type one record a line, and end with Ctrl-D.")
 		}
 		if err := a.produce(c.Context, p); err != nil {
-			return fmt.Errorf("%w\n%s", err, p.ledger.account())
+			return errors.New(withNextStep(err).Error() + "\n" + p.ledger.account()) // the account comes last
 		}
 		if a.stderrTTY {
 			a.note("Wrote %s to topic %s.", plural(p.ledger.last, "line"), p.topic.Name)

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -31,9 +32,14 @@ type result struct {
 	stdout, stderr string
 }
 
+// oneRun keeps commands in this process apart, as urfave/cli writes to its global help flag.
+var oneRun sync.Mutex
+
 // try runs a command line in this process.
 func (a *app) try(t *testing.T, stdin string, args ...string) result {
 	t.Helper()
+	oneRun.Lock()
+	defer oneRun.Unlock()
 	var stdout, stderr strings.Builder
 	a.stdin, a.stdout, a.stderr = strings.NewReader(stdin), bufio.NewWriter(&stdout), &stderr
 	return result{a.run(t.Context(), args), stdout.String(), stderr.String()}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -170,6 +171,22 @@ func TestOnATerminal(t *testing.T) {
 	if got := c.try(&app{stdinTTY: true}, "y\n", "topic", "delete", "t"); got.code != 0 || c.must("", "topic", "list", "--json") != "[]\n" {
 		t.Errorf("yes gave %+v", got)
 	}
+}
+
+func TestAnEchoedSignalCountsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for pause, want := range map[time.Duration]bool{time.Millisecond: false, time.Second: true} {
+			signals := make(chan os.Signal, 2)
+			signals <- os.Interrupt
+			time.AfterFunc(pause, func() {
+				signals <- os.Interrupt
+				close(signals)
+			})
+			if got := awaitSecondSignal(signals, func() {}); got != want {
+				t.Errorf("a repeat after %v counted: %v", pause, got)
+			}
+		}
+	})
 }
 
 func TestASecondSignalExitsAtOnce(t *testing.T) {

@@ -90,11 +90,6 @@ func (a *app) topicAlter() *cli.Command {
 		},
 	}, func(c *cli.Context, cluster *client.Client) error {
 		change.Unset = c.StringSlice("unset")
-		for _, key := range change.Unset {
-			if _, both := change.Set[key]; both {
-				return usagef("%s is given to both --set and --unset; keep one", key)
-			}
-		}
 		t, err := cluster.AlterTopic(c.Context, c.Args().First(), change)
 		if err != nil {
 			return err

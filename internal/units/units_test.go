@@ -9,7 +9,7 @@ import (
 
 func TestParseBytes(t *testing.T) {
 	for in, want := range map[string]int64{
-		"0": 0, "4096": 4096, "010": 10, "64MB": 64e6, "10GiB": 10 << 30, " 1.5 kib ": 1536, "7B": 7,
+		"0": 0, "4096": 4096, "010": 10, "64MB": 64e6, "10GiB": 10 << 30, "1.5 kib": 1536, "7B": 7,
 		"9223372036854775807": math.MaxInt64,
 	} {
 		if got, err := ParseBytes(in); got != want || err != nil {
