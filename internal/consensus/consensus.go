@@ -1,6 +1,6 @@
 // Package consensus runs a node's hashicorp/raft groups over one shared
 // transport, and guards them against the library's traps, which
-// docs/architecture.md lists with their remedies.
+// docs/raft.md lists with their remedies.
 package consensus
 
 import (

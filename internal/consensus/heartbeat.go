@@ -16,18 +16,16 @@ type beats struct {
 	answers  []func(term uint64) // 0 if the replica did not answer
 }
 
-func (f *follower) heartbeat(_ *wire.Conn, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	answers := make(chan bool, 1)
-	f.beat(false, func(ok bool) { answers <- ok })
+// answers is beat, waited for.
+func (f *follower) answers(now bool) bool {
+	answer := make(chan bool, 1)
+	f.beat(now, func(ok bool) { answer <- ok })
 	select {
-	case ok := <-answers:
-		if ok {
-			*resp = raft.AppendEntriesResponse{Term: req.Term, Success: true}
-			return nil
-		}
+	case ok := <-answer:
+		return ok
 	case <-f.ctx.Done():
+		return false
 	}
-	return errLinkDown
 }
 
 // beat sends a heartbeat, at once or with other groups', and says whether the follower is still in this term.

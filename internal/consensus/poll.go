@@ -25,6 +25,7 @@ const (
 // election is what a replica without a leader remembers between polls.
 type election struct {
 	quietUntil    time.Time
+	own           bool // the election under way is this replica's campaign
 	campaigns     int
 	eligibleSince time.Time
 }
@@ -35,7 +36,7 @@ func (i *instance) expectLeader(own bool) {
 	defer i.mu.Unlock()
 	// An election is four writes of term or vote in a row, however slow the disks are.
 	wait := max(electionTime, 8*time.Duration(i.host.cfg.State.lastCommit.Load()))
-	if own {
+	if i.election.own = own; own {
 		wait <<= min(i.election.campaigns, 4)
 		i.election.campaigns++
 	}
@@ -48,6 +49,8 @@ func (i *instance) view(now time.Time) wire.PollAnswer_View {
 	switch {
 	case i.lead != nil:
 		return wire.PollAnswer_VIEW_LEADING
+	case i.election.own && now.Before(i.election.quietUntil):
+		return wire.PollAnswer_VIEW_CAMPAIGNING
 	case i.hasLeader(now) || now.Before(i.election.quietUntil):
 		return wire.PollAnswer_VIEW_FOLLOWING
 	default:
@@ -216,6 +219,8 @@ func judge(answers []*wire.PollAnswer, self int, rank func(int) int) (eligible b
 			if byLog > 0 || (byLog == 0 && preferred) {
 				ahead++
 			}
+		case wire.PollAnswer_VIEW_CAMPAIGNING:
+			ahead++
 		case wire.PollAnswer_VIEW_FOLLOWING:
 		}
 	}

@@ -95,16 +95,23 @@ func (t transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, req *ra
 	if f == nil {
 		return errTermOver
 	}
-	link, attempt := f.peer.bulk, f.append
-	if req.PrevLogEntry == 0 && len(req.Entries) == 0 {
-		link, attempt = f.peer.control, f.heartbeat
+	isHeartbeat, link := req.PrevLogEntry == 0 && len(req.Entries) == 0, f.peer.bulk
+	if isHeartbeat {
+		link = f.peer.control
 	}
 	for pause := minRetryPause; f.ctx.Err() == nil; pause = min(2*pause, maxRetryPause) {
 		conn, err := link.Await(f.ctx)
 		if err != nil {
 			break
 		}
-		if attempt(conn, req, resp) == nil && f.ctx.Err() == nil {
+		var answered bool
+		if isHeartbeat {
+			*resp = raft.AppendEntriesResponse{Term: req.Term, Success: true}
+			answered = f.answers(false)
+		} else if pause == minRetryPause || f.answers(true) { // entries are not sent again and again to a replica that is not there
+			answered = f.append(conn, req, resp) == nil
+		}
+		if answered && f.ctx.Err() == nil {
 			return nil
 		}
 		f.noteAnswer(false)

@@ -26,10 +26,11 @@ const (
 type PollAnswer_View int32
 
 const (
-	PollAnswer_VIEW_ABSENT    PollAnswer_View = 0 // the replica is not running
-	PollAnswer_VIEW_LOST      PollAnswer_View = 1 // it has no leader
-	PollAnswer_VIEW_FOLLOWING PollAnswer_View = 2 // it has a leader, or an election is under way
-	PollAnswer_VIEW_LEADING   PollAnswer_View = 3
+	PollAnswer_VIEW_ABSENT      PollAnswer_View = 0 // the replica is not running
+	PollAnswer_VIEW_LOST        PollAnswer_View = 1 // it has no leader
+	PollAnswer_VIEW_FOLLOWING   PollAnswer_View = 2 // it has a leader, or has just been asked for its vote
+	PollAnswer_VIEW_LEADING     PollAnswer_View = 3
+	PollAnswer_VIEW_CAMPAIGNING PollAnswer_View = 4
 )
 
 // Enum value maps for PollAnswer_View.
@@ -39,12 +40,14 @@ var (
 		1: "VIEW_LOST",
 		2: "VIEW_FOLLOWING",
 		3: "VIEW_LEADING",
+		4: "VIEW_CAMPAIGNING",
 	}
 	PollAnswer_View_value = map[string]int32{
-		"VIEW_ABSENT":    0,
-		"VIEW_LOST":      1,
-		"VIEW_FOLLOWING": 2,
-		"VIEW_LEADING":   3,
+		"VIEW_ABSENT":      0,
+		"VIEW_LOST":        1,
+		"VIEW_FOLLOWING":   2,
+		"VIEW_LEADING":     3,
+		"VIEW_CAMPAIGNING": 4,
 	}
 )
 
@@ -1310,7 +1313,7 @@ const file_peer_proto_rawDesc = "" +
 	"\vPollRequest\x127\n" +
 	"\tquestions\x18\x01 \x03(\v2\x19.millrace.CampaignRequestR\tquestions\">\n" +
 	"\fPollResponse\x12.\n" +
-	"\aanswers\x18\x01 \x03(\v2\x14.millrace.PollAnswerR\aanswers\"\xf3\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2\x14.millrace.PollAnswerR\aanswers\"\x89\x02\n" +
 	"\n" +
 	"PollAnswer\x12-\n" +
 	"\x04view\x18\x01 \x01(\x0e2\x19.millrace.PollAnswer.ViewR\x04view\x12\x12\n" +
@@ -1318,12 +1321,13 @@ const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"last_index\x18\x03 \x01(\x04R\tlastIndex\x12\x1b\n" +
 	"\tlast_term\x18\x04 \x01(\x04R\blastTerm\x12\x18\n" +
-	"\aleaving\x18\x05 \x01(\bR\aleaving\"L\n" +
+	"\aleaving\x18\x05 \x01(\bR\aleaving\"b\n" +
 	"\x04View\x12\x0f\n" +
 	"\vVIEW_ABSENT\x10\x00\x12\r\n" +
 	"\tVIEW_LOST\x10\x01\x12\x12\n" +
 	"\x0eVIEW_FOLLOWING\x10\x02\x12\x10\n" +
-	"\fVIEW_LEADING\x10\x03\"K\n" +
+	"\fVIEW_LEADING\x10\x03\x12\x14\n" +
+	"\x10VIEW_CAMPAIGNING\x10\x04\"K\n" +
 	"\x0eInstallRequest\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\"X\n" +
