@@ -1,0 +1,75 @@
+package catalog
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+)
+
+func TestApplyLeavesEarlierStatesAlone(t *testing.T) {
+	a, b := &Topic{ID: TopicID{1}, Name: "a", Partitions: []Partition{{Group: 7}}}, &Topic{ID: TopicID{2}, Name: "b"}
+	both := (&State{}).Apply(Command{Revision: 1, Put: b}).Apply(Command{Revision: 2, Put: a})
+	one := both.Apply(Command{Revision: 3, Delete: &a.ID})
+	if both.Topics[0] != a || both.Topic(a.ID) != a || both.Deleted[a.ID] {
+		t.Errorf("before the delete: %+v", both)
+	}
+	if one.Named("a") != nil || one.Topic(a.ID) != nil || !one.Deleted[a.ID] || one.Named("b") != b || one.LastGroup != 7 {
+		t.Errorf("after the delete: %+v", one)
+	}
+	if stale := one.Apply(Command{Revision: 3, Put: a}); stale != one {
+		t.Error("a command planned on an older revision took effect")
+	}
+	encoded, _ := json.Marshal(one)
+	if decoded, err := decodeState(encoded); err != nil || decoded.Topic(b.ID).Name != "b" || !decoded.Deleted[a.ID] {
+		t.Errorf("decoded %+v, %v", decoded, err)
+	}
+}
+
+func TestSettings(t *testing.T) {
+	s, err := Settings(nil).Change(map[string]string{settingSegment: "+08192", settingMaxBatch: "1000", "retention.ms": "-1"}, nil)
+	if err != nil || s.All()[settingSegment] != "8192" || s.MaxBatchBytes() != 1000 {
+		t.Fatalf("%v, %v", s, err)
+	}
+	if unset, err := s.Change(nil, []string{settingSegment}); err != nil || unset.SegmentBytes() != 128<<20 || s.SegmentBytes() != 8192 {
+		t.Errorf("unsetting gave %v, %v, and left %v", unset, err, s)
+	}
+	for pair, want := range map[string]string{
+		"flush.messages=5":          "unknown topic setting",
+		"retention.ms=1000":         "can only be -1",
+		"segment.bytes=12":          "from 4096",
+		"max.message.bytes=9000000": "to 8388608",
+		"max.message.bytes=":        "whole number",
+	} {
+		key, value, _ := strings.Cut(pair, "=")
+		if _, err := s.Change(map[string]string{key: value}, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v", pair, err)
+		}
+	}
+}
+
+func TestCheckName(t *testing.T) {
+	for name, ok := range map[string]bool{
+		"scada.t1": true, "A_b-9": true, strings.Repeat("x", 249): true, strings.Repeat("x", 250): false,
+		"": false, ".": false, "..": false, "a/b": false, "a b": false, "é": false, "a\n": false, "-a": false, "__offsets": false,
+	} {
+		if err := CheckName(name); (err == nil) != ok {
+			t.Errorf("%q gave %v", name, err)
+		}
+	}
+}
+
+func FuzzDecodeState(f *testing.F) {
+	f.Add([]byte(`{"revision":2,"topics":[{"id":"01000000000000000000000000000000","name":"a"}],"deleted":{"02000000000000000000000000000000":true}}`))
+	f.Add([]byte(`{"topics":[null]}`))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		state, err := decodeState(b)
+		if err != nil {
+			return
+		}
+		first, _ := json.Marshal(state)
+		again, err := decodeState(first)
+		if second, _ := json.Marshal(again); err != nil || string(first) != string(second) {
+			t.Fatalf("%s came back as %s, %v", first, second, err)
+		}
+	})
+}
