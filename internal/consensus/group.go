@@ -124,7 +124,7 @@ func (g *Group) stopped(cause error) {
 func (g *Group) replace(i *instance, between func() error) (bool, error) {
 	g.life.Lock()
 	defer g.life.Unlock()
-	if !g.current.CompareAndSwap(i, nil) {
+	if g.current.Load() != i {
 		return false, nil
 	}
 	i.halt()
@@ -133,6 +133,7 @@ func (g *Group) replace(i *instance, between func() error) (bool, error) {
 		err = between()
 	}
 	_ = i.store.Close() // nothing unsynced is relied on
+	g.current.Store(nil)
 	if time.Since(i.started) > 2*maxRestartPause {
 		g.pause = 0
 	}

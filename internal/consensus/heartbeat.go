@@ -90,6 +90,7 @@ func (p *peer) send(b beats) {
 func (h *Host) heartbeats(ctx context.Context, conn *wire.Conn, req *wire.Heartbeats) *wire.HeartbeatResponse {
 	type delivery struct {
 		to      *instance
+		request *raft.AppendEntriesRequest
 		answers <-chan raft.RPCResponse
 	}
 	deliveries := make([]delivery, len(req.Beats))
@@ -104,17 +105,20 @@ func (h *Host) heartbeats(ctx context.Context, conn *wire.Conn, req *wire.Heartb
 		if commit.Index > i.applied.Load().Index && i.store.Holds(commit) {
 			request.PrevLogEntry, request.PrevLogTerm, request.LeaderCommitIndex = commit.Index, commit.Term, commit.Index
 		}
-		deliveries[n] = delivery{i, i.offer(request)}
+		deliveries[n] = delivery{i, request, i.offer(request)}
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, h.cfg.Tuning.Election/16)
 	defer cancel()
 	resp := &wire.HeartbeatResponse{Terms: make([]uint64, len(req.Beats)), Leaving: h.leaving.Load()}
 	for n, d := range deliveries {
-		if d.answers == nil {
-			continue
+		answer, err := any(nil), error(errNotRunning)
+		if d.answers != nil {
+			answer, err = d.to.await(ctx, d.answers)
+		} else if d.to != nil {
+			answer, err = d.to.deliver(ctx, d.request)
 		}
-		if answer, err := d.to.await(ctx, d.answers); err == nil {
+		if err == nil {
 			beat := req.Beats[n]
 			resp.Terms[n] = d.to.heard(answer, sender(conn, beat.Route), beat.Term, conn).Term
 		}

@@ -31,6 +31,9 @@ func (f *follower) install(conn *wire.Conn, req *raft.AppendEntriesRequest, resp
 // then swaps them in under a new Raft, whose cached indexes cannot be stale.
 func (h *Host) install(ctx context.Context, conn *wire.Conn, req *wire.InstallRequest, file []byte) (*wire.AppendResponse, error) {
 	snapshot, err := raftlog.DecodeSnapshot(file)
+	if err == nil {
+		err = checkConfiguration(snapshot.Config)
+	}
 	if err != nil {
 		return nil, err
 	}

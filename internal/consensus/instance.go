@@ -45,6 +45,7 @@ type instance struct {
 	tasks    sync.WaitGroup
 	lead     *Lead
 	leader   contact
+	resigned uint64 // the last term whose leader has resigned; its requests may still be on their way
 	election election
 }
 

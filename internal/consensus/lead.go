@@ -191,7 +191,10 @@ func (l *Lead) oldestNeeded() uint64 {
 // stepDown makes Raft a follower in a term that a peer has reported. Raft itself ignores the term in a heartbeat's reply.
 func (l *Lead) stepDown(term uint64) {
 	l.cancel()
-	l.i.offer(&raft.AppendEntriesRequest{RPCHeader: header(Replica{}), Term: term})
+	i := l.i
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.spawnLocked(func() { _, _ = i.deliver(i.ctx, &raft.AppendEntriesRequest{RPCHeader: header(Replica{}), Term: term}) })
 }
 
 // resign tells the other voters not to wait for a leader that has been silenced.
@@ -200,7 +203,7 @@ func (l *Lead) resign() {
 		if f := l.follower(voter.id()); f != nil {
 			if conn, _ := f.peer.control.Conn(); conn != nil {
 				question := &wire.CampaignRequest{Route: l.i.route(voter), Term: l.Term}
-				_, _ = conn.Begin(wire.Call{Op: wire.Op_OP_POLL, Header: &wire.PollRequest{Questions: []*wire.CampaignRequest{question}}})
+				_, _ = conn.Begin(wire.Call{Op: wire.Op_OP_POLL, Header: &wire.PollRequest{Questions: []*wire.CampaignRequest{question}, Resigned: true}})
 			}
 		}
 	}

@@ -76,6 +76,9 @@ func (h *Host) answerPoll(conn *wire.Conn, req *wire.PollRequest) *wire.PollResp
 				i.leader = contact{}
 				signal(h.pollNow)
 			}
+			if req.Resigned {
+				i.resigned = max(i.resigned, question.Term)
+			}
 			i.mu.Unlock()
 			answer = i.answer(now)
 		}

@@ -2,6 +2,7 @@ package consensus
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -119,7 +120,7 @@ func (i *instance) heard(answer any, from Replica, term uint64, conn *wire.Conn)
 	resp, _ := answer.(*raft.AppendEntriesResponse)
 	if resp.Term == term {
 		i.mu.Lock()
-		if term >= i.leader.term {
+		if term >= i.leader.term && term > i.resigned {
 			i.leader, i.election = contact{from, term, time.Now(), conn}, election{}
 		}
 		i.mu.Unlock()
@@ -160,6 +161,9 @@ func appendRequest(req *wire.AppendRequest, body []byte, snapshot raftlog.Point)
 	}
 	for len(body) > 0 {
 		e, rest, err := raftlog.ParseEntry(body)
+		if err == nil && e.Type == raft.LogConfiguration {
+			err = checkConfiguration(e.Data)
+		}
 		if err != nil || e.Index != proven.Index+1 || e.Term > req.Term {
 			return nil, proven, wire.Errorf(wire.Code_CODE_CORRUPT_BATCH, "entry %d did not arrive whole: %v", proven.Index+1, err)
 		}
@@ -171,6 +175,17 @@ func appendRequest(req *wire.AppendRequest, body []byte, snapshot raftlog.Point)
 	// Raft would commit up to its own last index, a stale tail included.
 	request.LeaderCommitIndex = min(req.Commit, proven.Index)
 	return request, proven, nil
+}
+
+// checkConfiguration refuses what would make Raft panic, now and at every start.
+func checkConfiguration(encoded []byte) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	raft.DecodeConfiguration(encoded)
+	return nil
 }
 
 func (h *Host) vote(ctx context.Context, conn *wire.Conn, req *wire.VoteRequest) (*wire.VoteResponse, error) {

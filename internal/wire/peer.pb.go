@@ -632,6 +632,7 @@ func (x *CampaignRequest) GetTerm() uint64 {
 type PollRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Questions     []*CampaignRequest     `protobuf:"bytes,1,rep,name=questions,proto3" json:"questions,omitempty"`
+	Resigned      bool                   `protobuf:"varint,2,opt,name=resigned,proto3" json:"resigned,omitempty"` // the asker led in that term, and has stopped for good
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -671,6 +672,13 @@ func (x *PollRequest) GetQuestions() []*CampaignRequest {
 		return x.Questions
 	}
 	return nil
+}
+
+func (x *PollRequest) GetResigned() bool {
+	if x != nil {
+		return x.Resigned
+	}
+	return false
 }
 
 type PollResponse struct {
@@ -1309,9 +1317,10 @@ const file_peer_proto_rawDesc = "" +
 	"\agranted\x18\x02 \x01(\bR\agranted\"L\n" +
 	"\x0fCampaignRequest\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\"F\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\"b\n" +
 	"\vPollRequest\x127\n" +
-	"\tquestions\x18\x01 \x03(\v2\x19.millrace.CampaignRequestR\tquestions\">\n" +
+	"\tquestions\x18\x01 \x03(\v2\x19.millrace.CampaignRequestR\tquestions\x12\x1a\n" +
+	"\bresigned\x18\x02 \x01(\bR\bresigned\">\n" +
 	"\fPollResponse\x12.\n" +
 	"\aanswers\x18\x01 \x03(\v2\x14.millrace.PollAnswerR\aanswers\"\x89\x02\n" +
 	"\n" +
