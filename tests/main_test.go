@@ -1,0 +1,129 @@
+//go:build linux
+
+package tests
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+const (
+	// binaryEnv hands the built binary to a copy of the test process.
+	binaryEnv = "TESTS_BINARY"
+	// patience bounds every wait. Only a failing test uses it up.
+	patience = time.Minute
+)
+
+var binary = os.Getenv(binaryEnv)
+
+func TestMain(m *testing.M) {
+	if err := buildAndRun(m); err != nil {
+		fmt.Fprintln(os.Stderr, "cannot build millrace:", err)
+		os.Exit(1)
+	}
+}
+
+func buildAndRun(m *testing.M) error {
+	if binary == "" {
+		dir, err := os.MkdirTemp("", "millrace-tests-")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		binary = filepath.Join(dir, "millrace")
+		if err := build(binary); err != nil {
+			return err
+		}
+	}
+	m.Run()
+	return nil
+}
+
+// build gives the binary the race detector if the tests have it.
+func build(path string) error {
+	info, ok := debug.ReadBuildInfo()
+	race := ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	cmd := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", path, "../cmd/millrace")
+	cmd.Stderr = os.Stderr
+	return cmd.Run()
+}
+
+// touchSources keeps `go test` from reusing a result after the product has changed: it
+// knows nothing of the build above, but does watch the folders that a running test opens.
+var touchSources = sync.OnceValue(func() error {
+	return filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != ".." && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return nil
+	})
+})
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func waitFor(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for %s", patience, what)
+		}
+	}
+}
+
+func envNumber(t *testing.T, name string, fallback uint64) uint64 {
+	t.Helper()
+	text := os.Getenv(name)
+	if text == "" {
+		return fallback
+	}
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		t.Fatalf("%s must be a whole number, not %q", name, text)
+	}
+	return n
+}
+
+func seeded(t *testing.T) *rand.Rand {
+	t.Helper()
+	seed := envNumber(t, "SEED", uint64(rand.Uint32()))
+	t.Logf("SEED=%d", seed)
+	return rand.New(rand.NewPCG(seed, 0))
+}
+
+// turbineRows returns a CSV file of turbine readings, each line ending in LF.
+func turbineRows(t *testing.T, random *rand.Rand) []byte {
+	t.Helper()
+	if dir := os.Getenv("DATA"); dir != "" {
+		rows, err := os.ReadFile(filepath.Join(dir, "nrel_turbine_scada_10min.csv"))
+		must(t, err)
+		t.Logf("input: %d lines, %d bytes, from DATA", countLines(rows), len(rows))
+		return rows
+	}
+	rows := []byte("time,power,wind,direction\n")
+	at := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
+	for range 30_000 {
+		at = at.Add(10 * time.Minute)
+		rows = fmt.Appendf(rows, "%s,%.2f,%.2f,%.2f\n", at.Format(time.DateTime), random.Float64()*1500-10, random.Float64()*25, random.Float64()*360)
+	}
+	return rows
+}
+
+func countLines(b []byte) int { return bytes.Count(b, []byte("\n")) }
