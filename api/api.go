@@ -40,7 +40,7 @@ func New(cfg Config) *API {
 func (a *API) joined() (*catalog.State, error) {
 	state := a.cfg.Catalog.State()
 	if state.Node(a.cfg.Disk).ID == 0 {
-		return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s", a.whyNotJoined())
+		return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s", a.WhyNotJoined())
 	}
 	return state, nil
 }

@@ -12,13 +12,11 @@ import (
 
 const maxReplicaProblems = 10
 
-// Status says how the cluster is, and what is wrong with it. A node answers even before it has joined.
+// Status says how the cluster is, and what is wrong with it.
 func (a *API) Status(ctx context.Context, _ *wire.Empty) (*wire.ClusterState, error) {
 	self, _ := a.cfg.Members.Lookup(a.cfg.Disk)
 	if _, err := a.joined(); err != nil {
-		resp := &wire.ClusterState{Cluster: self.Cluster}
-		resp.Problems = append([]string{a.whyNotJoined()}, a.cfg.Members.Refusals()...)
-		return resp, nil //nolint:nilerr // not having joined is the status
+		return nil, err
 	}
 	state, stale := a.refresh(ctx)
 	s := a.survey(ctx, state, nil)
@@ -115,7 +113,15 @@ func partitionStatus(s survey, nodes map[string]*wire.NodeState, resp *wire.Clus
 	resp.Problems = append(resp.Problems, details...)
 }
 
-func (a *API) whyNotJoined() string {
+// WhyNotJoined explains a node that the catalog does not list.
+func (a *API) WhyNotJoined() string {
+	if refusals := a.cfg.Members.Refusals(); len(refusals) > 0 {
+		return a.joinProblem() + " (" + refusals[0] + ")"
+	}
+	return a.joinProblem()
+}
+
+func (a *API) joinProblem() string {
 	self, _ := a.cfg.Members.Lookup(a.cfg.Disk)
 	alive := slices.DeleteFunc(slices.Clone(a.cfg.Members.Members()), func(m membership.Member) bool { return !m.Alive })
 	switch problem := a.cfg.Catalog.Status().Problem; {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func (p *pool) greet(address string) (*wire.Conn, error) {
 	hello := conn.Remote()
 	if hello.Node == 0 {
 		conn.Close()
-		return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s: the node has not joined a cluster yet", address)
+		return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "%s: %s", address, cmp.Or(hello.Problem, "the node has not joined a cluster yet"))
 	}
 	p.cluster.CompareAndSwap(nil, hello)
 	if first := p.cluster.Load(); hello.ClusterId != first.ClusterId {

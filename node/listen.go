@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/millrace-io/millrace/api"
+	"github.com/millrace-io/millrace/api/native"
 	"github.com/millrace-io/millrace/internal/wire"
 )
 
@@ -44,11 +46,17 @@ func (n *Node) hello() *wire.Hello {
 	}
 }
 
-func (n *Node) clientServer(handle func(*wire.Request)) *wire.Server {
+func (n *Node) clientServer(ctx context.Context, operations *api.API) *wire.Server {
 	budget := wire.NewBudget(clientBudgetBytes)
 	return &wire.Server{
-		Greet:  func(*wire.Hello) (*wire.Hello, error) { return n.hello(), nil },
-		Handle: handle,
+		Greet: func(*wire.Hello) (*wire.Hello, error) {
+			hello := n.hello()
+			if hello.Node == 0 {
+				hello.Problem = operations.WhyNotJoined()
+			}
+			return hello, nil
+		},
+		Handle: native.Handler(ctx, operations),
 		Budget: func(wire.Op) *wire.Budget { return budget },
 	}
 }

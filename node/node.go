@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/api"
-	"github.com/millrace-io/millrace/api/native"
 	"github.com/millrace-io/millrace/internal/catalog"
 	"github.com/millrace-io/millrace/internal/consensus"
 	"github.com/millrace-io/millrace/internal/controller"
@@ -134,7 +133,7 @@ func (n *Node) run(ctx context.Context, space *replicas.Space) {
 	n.tasks.Go(func() { n.peerServer().Serve(ctx, n.raft) })
 	if n.native != nil {
 		operations := api.New(api.Config{Disk: disk, Catalog: n.catalog, Router: n.router, Members: n.members})
-		n.tasks.Go(func() { n.clientServer(native.Handler(ctx, operations)).Serve(ctx, n.native) })
+		n.tasks.Go(func() { n.clientServer(ctx, operations).Serve(ctx, n.native) })
 	}
 }
 

@@ -291,6 +291,7 @@ type Hello struct {
 	ClusterId     uint64                 `protobuf:"fixed64,5,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	Node          int32                  `protobuf:"varint,6,opt,name=node,proto3" json:"node,omitempty"` // 0 until the node has joined
 	Disk          uint64                 `protobuf:"fixed64,7,opt,name=disk,proto3" json:"disk,omitempty"`
+	Problem       string                 `protobuf:"bytes,9,opt,name=problem,proto3" json:"problem,omitempty"` // why node is 0
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -379,6 +380,13 @@ func (x *Hello) GetDisk() uint64 {
 		return x.Disk
 	}
 	return 0
+}
+
+func (x *Hello) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
 }
 
 // Failure is the header of an error frame.
@@ -1935,7 +1943,7 @@ var File_client_proto protoreflect.FileDescriptor
 
 const file_client_proto_rawDesc = "" +
 	"\n" +
-	"\fclient.proto\x12\bmillrace\"\xdf\x01\n" +
+	"\fclient.proto\x12\bmillrace\"\xf9\x01\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
@@ -1947,7 +1955,8 @@ const file_client_proto_rawDesc = "" +
 	"\n" +
 	"cluster_id\x18\x05 \x01(\x06R\tclusterId\x12\x12\n" +
 	"\x04node\x18\x06 \x01(\x05R\x04node\x12\x12\n" +
-	"\x04disk\x18\a \x01(\x06R\x04disk\"\x86\x01\n" +
+	"\x04disk\x18\a \x01(\x06R\x04disk\x12\x18\n" +
+	"\aproblem\x18\t \x01(\tR\aproblem\"\x86\x01\n" +
 	"\aFailure\x12\"\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x0e.millrace.CodeR\x04code\x12%\n" +
 	"\x05class\x18\x02 \x01(\x0e2\x0f.millrace.ClassR\x05class\x12\x18\n" +
