@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/raftlog"
 )
 
@@ -69,9 +70,7 @@ func (r *rack) census() (segments, snapshots int) {
 			if filepath.Ext(path) == ".seg" {
 				segments++
 			} else if filepath.Base(path) == "snapshot" {
-				file, err := os.ReadFile(path)
-				must(r.t, err)
-				snapshot, err := raftlog.DecodeSnapshot(file)
+				snapshot, err := raftlog.ReadSnapshot(vfs.OS, filepath.Dir(path))
 				must(r.t, err)
 				snapshots += min(len(snapshot.Segments), 1)
 			}

@@ -38,15 +38,23 @@ func TestRowsSurviveKills(t *testing.T) {
 	}
 }
 
-func TestSIGTERMFailsNoWrite(t *testing.T) {
-	t.Parallel()
+// upsetLeader writes the topic "rows" to a new cluster, and meanwhile does fault to its leader.
+func upsetLeader(t *testing.T, fault func(*server)) (c cluster, rows []byte, leader *server) {
+	t.Helper()
 	random := seeded(t)
-	c, rows := startThree(t), turbineRows(t, random)
+	c, rows = startThree(t), turbineRows(t, random)
 	c.run("topic", "create", "rows")
 	c.awaitHealth()
+	c.produceThrough("rows", rows, random, func() {
+		leader = c.leader("rows")
+		fault(leader)
+	})
+	return c, rows, leader
+}
 
-	leader := c.leader("rows")
-	c.produceThrough("rows", rows, random, func() { leader.stop(syscall.SIGTERM) })
+func TestSIGTERMFailsNoWrite(t *testing.T) {
+	t.Parallel()
+	c, rows, leader := upsetLeader(t, func(s *server) { s.stop(syscall.SIGTERM) })
 	c.expect("rows", rows)
 	c.start(leader)
 	c.verify("rows", 3, countLines(rows))
@@ -72,13 +80,7 @@ func TestSIGTERMHandsOverFirst(t *testing.T) {
 
 func TestPausedLeaderReturns(t *testing.T) {
 	t.Parallel()
-	random := seeded(t)
-	c, rows := startThree(t), turbineRows(t, random)
-	c.run("topic", "create", "rows")
-	c.awaitHealth()
-
-	leader := c.leader("rows")
-	c.produceThrough("rows", rows, random, func() { leader.signal(syscall.SIGSTOP) })
+	c, rows, leader := upsetLeader(t, func(s *server) { s.signal(syscall.SIGSTOP) })
 	c.without(leader).expect("rows", rows)
 
 	// It wakes believing that it leads, and must neither serve its short log nor add to it.
