@@ -4,7 +4,6 @@ package api
 
 import (
 	"context"
-	"runtime"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/catalog"
@@ -27,13 +26,11 @@ type Config struct {
 // API serves the operations. Its methods may be called concurrently.
 type API struct {
 	cfg Config
-	// A compressed batch may grow to record.MaxDecodedBytes while it is checked.
-	decompressing chan struct{}
 }
 
 // New returns the API of a node.
 func New(cfg Config) *API {
-	return &API{cfg: cfg, decompressing: make(chan struct{}, min(runtime.GOMAXPROCS(0), 4))}
+	return &API{cfg: cfg}
 }
 
 // joined returns the catalog, or says why this node is no part of it.

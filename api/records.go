@@ -37,10 +37,6 @@ func (a *API) admit(t router.Target, data []byte) (record.Batch, error) {
 		return nil, wire.Errorf(wire.Code_CODE_TOO_LARGE, "a batch of %d bytes is over the limit of %d for topic %s; raise its max.message.bytes",
 			len(data), limit, t.Topic.Name)
 	}
-	if batch, _, err := record.Next(data); err == nil && batch.Compression() != record.None {
-		a.decompressing <- struct{}{}
-		defer func() { <-a.decompressing }()
-	}
 	batch, err := record.Admit(data)
 	if errors.Is(err, record.ErrTooLarge) {
 		return nil, wire.Errorf(wire.Code_CODE_TOO_LARGE, "%v", err)
