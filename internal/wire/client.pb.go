@@ -38,6 +38,8 @@ const (
 	Op_OP_DESCRIBE_TOPIC   Op = 8  // DescribeTopicRequest -> TopicState
 	Op_OP_STATUS           Op = 9  // Empty -> ClusterState
 	Op_OP_VERIFY           Op = 10 // Partition -> VerifyResponse
+	Op_OP_TRIM             Op = 11 // TrimRequest -> OffsetsResponse
+	Op_OP_COMPACT          Op = 12 // Partition -> Empty, once the leader has compacted all that was written before the request
 	Op_OP_APPEND           Op = 100
 	Op_OP_HEARTBEAT        Op = 101
 	Op_OP_VOTE             Op = 102
@@ -65,6 +67,8 @@ var (
 		8:   "OP_DESCRIBE_TOPIC",
 		9:   "OP_STATUS",
 		10:  "OP_VERIFY",
+		11:  "OP_TRIM",
+		12:  "OP_COMPACT",
 		100: "OP_APPEND",
 		101: "OP_HEARTBEAT",
 		102: "OP_VOTE",
@@ -89,6 +93,8 @@ var (
 		"OP_DESCRIBE_TOPIC":   8,
 		"OP_STATUS":           9,
 		"OP_VERIFY":           10,
+		"OP_TRIM":             11,
+		"OP_COMPACT":          12,
 		"OP_APPEND":           100,
 		"OP_HEARTBEAT":        101,
 		"OP_VOTE":             102,
@@ -396,6 +402,7 @@ type Failure struct {
 	Class         Class                  `protobuf:"varint,2,opt,name=class,proto3,enum=millrace.Class" json:"class,omitempty"`
 	Message       string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	Leader        int32                  `protobuf:"varint,4,opt,name=leader,proto3" json:"leader,omitempty"` // a node ID, or 0
+	Start         int64                  `protobuf:"varint,5,opt,name=start,proto3" json:"start,omitempty"`   // with OUT_OF_RANGE: the partition's start
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -454,6 +461,13 @@ func (x *Failure) GetMessage() string {
 func (x *Failure) GetLeader() int32 {
 	if x != nil {
 		return x.Leader
+	}
+	return 0
+}
+
+func (x *Failure) GetStart() int64 {
+	if x != nil {
+		return x.Start
 	}
 	return 0
 }
@@ -919,6 +933,7 @@ type OffsetsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partition     *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	TimeMs        *int64                 `protobuf:"varint,2,opt,name=time_ms,json=timeMs,proto3,oneof" json:"time_ms,omitempty"`
+	LagFrom       *int64                 `protobuf:"varint,3,opt,name=lag_from,json=lagFrom,proto3,oneof" json:"lag_from,omitempty"` // a reader's next offset
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -967,11 +982,20 @@ func (x *OffsetsRequest) GetTimeMs() int64 {
 	return 0
 }
 
+func (x *OffsetsRequest) GetLagFrom() int64 {
+	if x != nil && x.LagFrom != nil {
+		return *x.LagFrom
+	}
+	return 0
+}
+
 type OffsetsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Start         int64                  `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
-	End           int64                  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`                     // the next offset to be written; covers every write acknowledged before the request
-	AtTime        int64                  `protobuf:"varint,3,opt,name=at_time,json=atTime,proto3" json:"at_time,omitempty"` // the first record whose timestamp is time_ms or later, else end
+	End           int64                  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`                                 // the next offset to be written; covers every write acknowledged before the request
+	AtTime        int64                  `protobuf:"varint,3,opt,name=at_time,json=atTime,proto3" json:"at_time,omitempty"`             // the first record whose timestamp is time_ms or later, else end
+	LagRecords    int64                  `protobuf:"varint,4,opt,name=lag_records,json=lagRecords,proto3" json:"lag_records,omitempty"` // how many records are left to read from lag_from; those trimmed or compacted away do not count
+	LagMs         int64                  `protobuf:"varint,5,opt,name=lag_ms,json=lagMs,proto3" json:"lag_ms,omitempty"`                // how long ago the first of them was written, by the log clock
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1027,6 +1051,73 @@ func (x *OffsetsResponse) GetAtTime() int64 {
 	return 0
 }
 
+func (x *OffsetsResponse) GetLagRecords() int64 {
+	if x != nil {
+		return x.LagRecords
+	}
+	return 0
+}
+
+func (x *OffsetsResponse) GetLagMs() int64 {
+	if x != nil {
+		return x.LagMs
+	}
+	return 0
+}
+
+// TrimRequest deletes the records below an offset. One at or below the start changes nothing.
+type TrimRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Partition     *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Before        int64                  `protobuf:"varint,2,opt,name=before,proto3" json:"before,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrimRequest) Reset() {
+	*x = TrimRequest{}
+	mi := &file_client_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrimRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrimRequest) ProtoMessage() {}
+
+func (x *TrimRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_client_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrimRequest.ProtoReflect.Descriptor instead.
+func (*TrimRequest) Descriptor() ([]byte, []int) {
+	return file_client_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *TrimRequest) GetPartition() *Partition {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *TrimRequest) GetBefore() int64 {
+	if x != nil {
+		return x.Before
+	}
+	return 0
+}
+
 type SubscribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partition     *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
@@ -1039,7 +1130,7 @@ type SubscribeRequest struct {
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_client_proto_msgTypes[12]
+	mi := &file_client_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1142,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[12]
+	mi := &file_client_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1155,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{12}
+	return file_client_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SubscribeRequest) GetPartition() *Partition {
@@ -1097,15 +1188,17 @@ func (x *SubscribeRequest) GetCreditBytes() int64 {
 
 type Records struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Next          int64                  `protobuf:"varint,1,opt,name=next,proto3" json:"next,omitempty"` // where to resume after this push
-	End           int64                  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`   // the partition's end when it was read
+	Next          int64                  `protobuf:"varint,1,opt,name=next,proto3" json:"next,omitempty"`           // where to resume; past a compacted range it may lie beyond the last batch, and the body may be empty
+	End           int64                  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`             // the partition's end when it was read
+	Compacted     int64                  `protobuf:"varint,3,opt,name=compacted,proto3" json:"compacted,omitempty"` // in the data that was read, only the last record of each key is left below this offset
+	Forgotten     int64                  `protobuf:"varint,4,opt,name=forgotten,proto3" json:"forgotten,omitempty"` // and tombstones may be missing below this one
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Records) Reset() {
 	*x = Records{}
-	mi := &file_client_proto_msgTypes[13]
+	mi := &file_client_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1210,7 @@ func (x *Records) String() string {
 func (*Records) ProtoMessage() {}
 
 func (x *Records) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[13]
+	mi := &file_client_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1223,7 @@ func (x *Records) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Records.ProtoReflect.Descriptor instead.
 func (*Records) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{13}
+	return file_client_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Records) GetNext() int64 {
@@ -1143,6 +1236,20 @@ func (x *Records) GetNext() int64 {
 func (x *Records) GetEnd() int64 {
 	if x != nil {
 		return x.End
+	}
+	return 0
+}
+
+func (x *Records) GetCompacted() int64 {
+	if x != nil {
+		return x.Compacted
+	}
+	return 0
+}
+
+func (x *Records) GetForgotten() int64 {
+	if x != nil {
+		return x.Forgotten
 	}
 	return 0
 }
@@ -1160,7 +1267,7 @@ type CreateTopicRequest struct {
 
 func (x *CreateTopicRequest) Reset() {
 	*x = CreateTopicRequest{}
-	mi := &file_client_proto_msgTypes[14]
+	mi := &file_client_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1279,7 @@ func (x *CreateTopicRequest) String() string {
 func (*CreateTopicRequest) ProtoMessage() {}
 
 func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[14]
+	mi := &file_client_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1292,7 @@ func (x *CreateTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTopicRequest.ProtoReflect.Descriptor instead.
 func (*CreateTopicRequest) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{14}
+	return file_client_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CreateTopicRequest) GetName() string {
@@ -1236,7 +1343,7 @@ type AlterTopicRequest struct {
 
 func (x *AlterTopicRequest) Reset() {
 	*x = AlterTopicRequest{}
-	mi := &file_client_proto_msgTypes[15]
+	mi := &file_client_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1355,7 @@ func (x *AlterTopicRequest) String() string {
 func (*AlterTopicRequest) ProtoMessage() {}
 
 func (x *AlterTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[15]
+	mi := &file_client_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1368,7 @@ func (x *AlterTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AlterTopicRequest.ProtoReflect.Descriptor instead.
 func (*AlterTopicRequest) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{15}
+	return file_client_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AlterTopicRequest) GetId() []byte {
@@ -1308,7 +1415,7 @@ type DeleteTopicRequest struct {
 
 func (x *DeleteTopicRequest) Reset() {
 	*x = DeleteTopicRequest{}
-	mi := &file_client_proto_msgTypes[16]
+	mi := &file_client_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1427,7 @@ func (x *DeleteTopicRequest) String() string {
 func (*DeleteTopicRequest) ProtoMessage() {}
 
 func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[16]
+	mi := &file_client_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1440,7 @@ func (x *DeleteTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTopicRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTopicRequest) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{16}
+	return file_client_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeleteTopicRequest) GetId() []byte {
@@ -1352,7 +1459,7 @@ type DescribeTopicRequest struct {
 
 func (x *DescribeTopicRequest) Reset() {
 	*x = DescribeTopicRequest{}
-	mi := &file_client_proto_msgTypes[17]
+	mi := &file_client_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1364,7 +1471,7 @@ func (x *DescribeTopicRequest) String() string {
 func (*DescribeTopicRequest) ProtoMessage() {}
 
 func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[17]
+	mi := &file_client_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1377,7 +1484,7 @@ func (x *DescribeTopicRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeTopicRequest.ProtoReflect.Descriptor instead.
 func (*DescribeTopicRequest) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{17}
+	return file_client_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DescribeTopicRequest) GetName() string {
@@ -1397,7 +1504,7 @@ type TopicState struct {
 
 func (x *TopicState) Reset() {
 	*x = TopicState{}
-	mi := &file_client_proto_msgTypes[18]
+	mi := &file_client_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1516,7 @@ func (x *TopicState) String() string {
 func (*TopicState) ProtoMessage() {}
 
 func (x *TopicState) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[18]
+	mi := &file_client_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1529,7 @@ func (x *TopicState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopicState.ProtoReflect.Descriptor instead.
 func (*TopicState) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{18}
+	return file_client_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TopicState) GetTopic() *Topic {
@@ -1454,7 +1561,7 @@ type PartitionState struct {
 
 func (x *PartitionState) Reset() {
 	*x = PartitionState{}
-	mi := &file_client_proto_msgTypes[19]
+	mi := &file_client_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1573,7 @@ func (x *PartitionState) String() string {
 func (*PartitionState) ProtoMessage() {}
 
 func (x *PartitionState) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[19]
+	mi := &file_client_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1586,7 @@ func (x *PartitionState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionState.ProtoReflect.Descriptor instead.
 func (*PartitionState) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{19}
+	return file_client_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PartitionState) GetId() int32 {
@@ -1542,7 +1649,7 @@ type ReplicaState struct {
 
 func (x *ReplicaState) Reset() {
 	*x = ReplicaState{}
-	mi := &file_client_proto_msgTypes[20]
+	mi := &file_client_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1661,7 @@ func (x *ReplicaState) String() string {
 func (*ReplicaState) ProtoMessage() {}
 
 func (x *ReplicaState) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[20]
+	mi := &file_client_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1674,7 @@ func (x *ReplicaState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaState.ProtoReflect.Descriptor instead.
 func (*ReplicaState) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{20}
+	return file_client_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReplicaState) GetNode() string {
@@ -1607,7 +1714,7 @@ type ClusterState struct {
 
 func (x *ClusterState) Reset() {
 	*x = ClusterState{}
-	mi := &file_client_proto_msgTypes[21]
+	mi := &file_client_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1726,7 @@ func (x *ClusterState) String() string {
 func (*ClusterState) ProtoMessage() {}
 
 func (x *ClusterState) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[21]
+	mi := &file_client_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1739,7 @@ func (x *ClusterState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterState.ProtoReflect.Descriptor instead.
 func (*ClusterState) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{21}
+	return file_client_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ClusterState) GetCluster() string {
@@ -1705,7 +1812,7 @@ type NodeState struct {
 
 func (x *NodeState) Reset() {
 	*x = NodeState{}
-	mi := &file_client_proto_msgTypes[22]
+	mi := &file_client_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1824,7 @@ func (x *NodeState) String() string {
 func (*NodeState) ProtoMessage() {}
 
 func (x *NodeState) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[22]
+	mi := &file_client_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1837,7 @@ func (x *NodeState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeState.ProtoReflect.Descriptor instead.
 func (*NodeState) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{22}
+	return file_client_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *NodeState) GetNode() *Node {
@@ -1786,7 +1893,7 @@ type VerifyResponse struct {
 
 func (x *VerifyResponse) Reset() {
 	*x = VerifyResponse{}
-	mi := &file_client_proto_msgTypes[23]
+	mi := &file_client_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1798,7 +1905,7 @@ func (x *VerifyResponse) String() string {
 func (*VerifyResponse) ProtoMessage() {}
 
 func (x *VerifyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[23]
+	mi := &file_client_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1811,7 +1918,7 @@ func (x *VerifyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyResponse.ProtoReflect.Descriptor instead.
 func (*VerifyResponse) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{23}
+	return file_client_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *VerifyResponse) GetEnd() int64 {
@@ -1847,7 +1954,7 @@ type ReplicaDigest struct {
 
 func (x *ReplicaDigest) Reset() {
 	*x = ReplicaDigest{}
-	mi := &file_client_proto_msgTypes[24]
+	mi := &file_client_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1859,7 +1966,7 @@ func (x *ReplicaDigest) String() string {
 func (*ReplicaDigest) ProtoMessage() {}
 
 func (x *ReplicaDigest) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[24]
+	mi := &file_client_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1872,7 +1979,7 @@ func (x *ReplicaDigest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaDigest.ProtoReflect.Descriptor instead.
 func (*ReplicaDigest) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{24}
+	return file_client_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReplicaDigest) GetNode() string {
@@ -1911,7 +2018,7 @@ type Empty struct {
 
 func (x *Empty) Reset() {
 	*x = Empty{}
-	mi := &file_client_proto_msgTypes[25]
+	mi := &file_client_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1923,7 +2030,7 @@ func (x *Empty) String() string {
 func (*Empty) ProtoMessage() {}
 
 func (x *Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_client_proto_msgTypes[25]
+	mi := &file_client_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1936,7 +2043,7 @@ func (x *Empty) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Empty.ProtoReflect.Descriptor instead.
 func (*Empty) Descriptor() ([]byte, []int) {
-	return file_client_proto_rawDescGZIP(), []int{25}
+	return file_client_proto_rawDescGZIP(), []int{26}
 }
 
 var File_client_proto protoreflect.FileDescriptor
@@ -1956,12 +2063,13 @@ const file_client_proto_rawDesc = "" +
 	"cluster_id\x18\x05 \x01(\x06R\tclusterId\x12\x12\n" +
 	"\x04node\x18\x06 \x01(\x05R\x04node\x12\x12\n" +
 	"\x04disk\x18\a \x01(\x06R\x04disk\x12\x18\n" +
-	"\aproblem\x18\t \x01(\tR\aproblem\"\x86\x01\n" +
+	"\aproblem\x18\t \x01(\tR\aproblem\"\x9c\x01\n" +
 	"\aFailure\x12\"\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x0e.millrace.CodeR\x04code\x12%\n" +
 	"\x05class\x18\x02 \x01(\x0e2\x0f.millrace.ClassR\x05class\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x16\n" +
-	"\x06leader\x18\x04 \x01(\x05R\x06leader\"\x1e\n" +
+	"\x06leader\x18\x04 \x01(\x05R\x06leader\x12\x14\n" +
+	"\x05start\x18\x05 \x01(\x03R\x05start\"\x1e\n" +
 	"\x06Credit\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\"P\n" +
 	"\tPartition\x12\x19\n" +
@@ -1995,25 +2103,35 @@ const file_client_proto_rawDesc = "" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\"2\n" +
 	"\x0fProduceResponse\x12\x1f\n" +
 	"\vbase_offset\x18\x01 \x01(\x03R\n" +
-	"baseOffset\"m\n" +
+	"baseOffset\"\x9a\x01\n" +
 	"\x0eOffsetsRequest\x121\n" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x1c\n" +
-	"\atime_ms\x18\x02 \x01(\x03H\x00R\x06timeMs\x88\x01\x01B\n" +
+	"\atime_ms\x18\x02 \x01(\x03H\x00R\x06timeMs\x88\x01\x01\x12\x1e\n" +
+	"\blag_from\x18\x03 \x01(\x03H\x01R\alagFrom\x88\x01\x01B\n" +
 	"\n" +
-	"\b_time_ms\"R\n" +
+	"\b_time_msB\v\n" +
+	"\t_lag_from\"\x8a\x01\n" +
 	"\x0fOffsetsResponse\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x17\n" +
-	"\aat_time\x18\x03 \x01(\x03R\x06atTime\"\xa5\x01\n" +
+	"\aat_time\x18\x03 \x01(\x03R\x06atTime\x12\x1f\n" +
+	"\vlag_records\x18\x04 \x01(\x03R\n" +
+	"lagRecords\x12\x15\n" +
+	"\x06lag_ms\x18\x05 \x01(\x03R\x05lagMs\"X\n" +
+	"\vTrimRequest\x121\n" +
+	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x16\n" +
+	"\x06before\x18\x02 \x01(\x03R\x06before\"\xa5\x01\n" +
 	"\x10SubscribeRequest\x121\n" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x19\n" +
 	"\x05until\x18\x03 \x01(\x03H\x00R\x05until\x88\x01\x01\x12!\n" +
 	"\fcredit_bytes\x18\x04 \x01(\x03R\vcreditBytesB\b\n" +
-	"\x06_until\"/\n" +
+	"\x06_until\"k\n" +
 	"\aRecords\x12\x12\n" +
 	"\x04next\x18\x01 \x01(\x03R\x04next\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"\xf9\x01\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x1c\n" +
+	"\tcompacted\x18\x03 \x01(\x03R\tcompacted\x12\x1c\n" +
+	"\tforgotten\x18\x04 \x01(\x03R\tforgotten\"\xf9\x01\n" +
 	"\x12CreateTopicRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\fR\x02id\x12\x1e\n" +
@@ -2088,7 +2206,7 @@ const file_client_proto_rawDesc = "" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x12\x18\n" +
 	"\arecords\x18\x03 \x01(\x03R\arecords\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\"\a\n" +
-	"\x05Empty*\xfc\x02\n" +
+	"\x05Empty*\x99\x03\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vOP_METADATA\x10\x01\x12\x0e\n" +
@@ -2103,7 +2221,10 @@ const file_client_proto_rawDesc = "" +
 	"\x11OP_DESCRIBE_TOPIC\x10\b\x12\r\n" +
 	"\tOP_STATUS\x10\t\x12\r\n" +
 	"\tOP_VERIFY\x10\n" +
-	"\x12\r\n" +
+	"\x12\v\n" +
+	"\aOP_TRIM\x10\v\x12\x0e\n" +
+	"\n" +
+	"OP_COMPACT\x10\f\x12\r\n" +
 	"\tOP_APPEND\x10d\x12\x10\n" +
 	"\fOP_HEARTBEAT\x10e\x12\v\n" +
 	"\aOP_VOTE\x10f\x12\x0f\n" +
@@ -2156,7 +2277,7 @@ func file_client_proto_rawDescGZIP() []byte {
 }
 
 var file_client_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_client_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_client_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_client_proto_goTypes = []any{
 	(Op)(0),                      // 0: millrace.Op
 	(Class)(0),                   // 1: millrace.Class
@@ -2173,46 +2294,48 @@ var file_client_proto_goTypes = []any{
 	(*ProduceResponse)(nil),      // 12: millrace.ProduceResponse
 	(*OffsetsRequest)(nil),       // 13: millrace.OffsetsRequest
 	(*OffsetsResponse)(nil),      // 14: millrace.OffsetsResponse
-	(*SubscribeRequest)(nil),     // 15: millrace.SubscribeRequest
-	(*Records)(nil),              // 16: millrace.Records
-	(*CreateTopicRequest)(nil),   // 17: millrace.CreateTopicRequest
-	(*AlterTopicRequest)(nil),    // 18: millrace.AlterTopicRequest
-	(*DeleteTopicRequest)(nil),   // 19: millrace.DeleteTopicRequest
-	(*DescribeTopicRequest)(nil), // 20: millrace.DescribeTopicRequest
-	(*TopicState)(nil),           // 21: millrace.TopicState
-	(*PartitionState)(nil),       // 22: millrace.PartitionState
-	(*ReplicaState)(nil),         // 23: millrace.ReplicaState
-	(*ClusterState)(nil),         // 24: millrace.ClusterState
-	(*NodeState)(nil),            // 25: millrace.NodeState
-	(*VerifyResponse)(nil),       // 26: millrace.VerifyResponse
-	(*ReplicaDigest)(nil),        // 27: millrace.ReplicaDigest
-	(*Empty)(nil),                // 28: millrace.Empty
-	nil,                          // 29: millrace.Topic.SettingsEntry
-	nil,                          // 30: millrace.CreateTopicRequest.SettingsEntry
-	nil,                          // 31: millrace.AlterTopicRequest.SetEntry
+	(*TrimRequest)(nil),          // 15: millrace.TrimRequest
+	(*SubscribeRequest)(nil),     // 16: millrace.SubscribeRequest
+	(*Records)(nil),              // 17: millrace.Records
+	(*CreateTopicRequest)(nil),   // 18: millrace.CreateTopicRequest
+	(*AlterTopicRequest)(nil),    // 19: millrace.AlterTopicRequest
+	(*DeleteTopicRequest)(nil),   // 20: millrace.DeleteTopicRequest
+	(*DescribeTopicRequest)(nil), // 21: millrace.DescribeTopicRequest
+	(*TopicState)(nil),           // 22: millrace.TopicState
+	(*PartitionState)(nil),       // 23: millrace.PartitionState
+	(*ReplicaState)(nil),         // 24: millrace.ReplicaState
+	(*ClusterState)(nil),         // 25: millrace.ClusterState
+	(*NodeState)(nil),            // 26: millrace.NodeState
+	(*VerifyResponse)(nil),       // 27: millrace.VerifyResponse
+	(*ReplicaDigest)(nil),        // 28: millrace.ReplicaDigest
+	(*Empty)(nil),                // 29: millrace.Empty
+	nil,                          // 30: millrace.Topic.SettingsEntry
+	nil,                          // 31: millrace.CreateTopicRequest.SettingsEntry
+	nil,                          // 32: millrace.AlterTopicRequest.SetEntry
 }
 var file_client_proto_depIdxs = []int32{
 	2,  // 0: millrace.Failure.code:type_name -> millrace.Code
 	1,  // 1: millrace.Failure.class:type_name -> millrace.Class
 	9,  // 2: millrace.MetadataResponse.nodes:type_name -> millrace.Node
 	10, // 3: millrace.MetadataResponse.topics:type_name -> millrace.Topic
-	29, // 4: millrace.Topic.settings:type_name -> millrace.Topic.SettingsEntry
+	30, // 4: millrace.Topic.settings:type_name -> millrace.Topic.SettingsEntry
 	6,  // 5: millrace.ProduceRequest.partition:type_name -> millrace.Partition
 	6,  // 6: millrace.OffsetsRequest.partition:type_name -> millrace.Partition
-	6,  // 7: millrace.SubscribeRequest.partition:type_name -> millrace.Partition
-	30, // 8: millrace.CreateTopicRequest.settings:type_name -> millrace.CreateTopicRequest.SettingsEntry
-	31, // 9: millrace.AlterTopicRequest.set:type_name -> millrace.AlterTopicRequest.SetEntry
-	10, // 10: millrace.TopicState.topic:type_name -> millrace.Topic
-	22, // 11: millrace.TopicState.partitions:type_name -> millrace.PartitionState
-	23, // 12: millrace.PartitionState.replicas:type_name -> millrace.ReplicaState
-	25, // 13: millrace.ClusterState.nodes:type_name -> millrace.NodeState
-	9,  // 14: millrace.NodeState.node:type_name -> millrace.Node
-	27, // 15: millrace.VerifyResponse.replicas:type_name -> millrace.ReplicaDigest
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	6,  // 7: millrace.TrimRequest.partition:type_name -> millrace.Partition
+	6,  // 8: millrace.SubscribeRequest.partition:type_name -> millrace.Partition
+	31, // 9: millrace.CreateTopicRequest.settings:type_name -> millrace.CreateTopicRequest.SettingsEntry
+	32, // 10: millrace.AlterTopicRequest.set:type_name -> millrace.AlterTopicRequest.SetEntry
+	10, // 11: millrace.TopicState.topic:type_name -> millrace.Topic
+	23, // 12: millrace.TopicState.partitions:type_name -> millrace.PartitionState
+	24, // 13: millrace.PartitionState.replicas:type_name -> millrace.ReplicaState
+	26, // 14: millrace.ClusterState.nodes:type_name -> millrace.NodeState
+	9,  // 15: millrace.NodeState.node:type_name -> millrace.Node
+	28, // 16: millrace.VerifyResponse.replicas:type_name -> millrace.ReplicaDigest
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_client_proto_init() }
@@ -2221,14 +2344,14 @@ func file_client_proto_init() {
 		return
 	}
 	file_client_proto_msgTypes[10].OneofWrappers = []any{}
-	file_client_proto_msgTypes[12].OneofWrappers = []any{}
+	file_client_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_client_proto_rawDesc), len(file_client_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -11,6 +11,7 @@ type Error struct {
 	Class   Class
 	Message string
 	Leader  int32 // with Code_CODE_NOT_LEADER: the node to try, or 0
+	Start   int64 // with Code_CODE_OUT_OF_RANGE: the partition's start
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -51,7 +52,7 @@ func classOf(code Code) Class {
 }
 
 func (e *Error) failure() *Failure {
-	return &Failure{Code: e.Code, Class: e.Class, Message: validText(e.Message), Leader: e.Leader}
+	return &Failure{Code: e.Code, Class: e.Class, Message: validText(e.Message), Leader: e.Leader, Start: e.Start}
 }
 
 func errorIn(m Message) error {
@@ -59,5 +60,5 @@ func errorIn(m Message) error {
 	if err := m.Decode(&f); err != nil {
 		return Errorf(Code_CODE_OUTCOME_UNKNOWN, "%v", err)
 	}
-	return &Error{Code: f.Code, Class: f.Class, Message: f.Message, Leader: f.Leader}
+	return &Error{Code: f.Code, Class: f.Class, Message: f.Message, Leader: f.Leader, Start: f.Start}
 }

@@ -1140,6 +1140,7 @@ type ReplicaReport struct {
 	Leading       bool                   `protobuf:"varint,3,opt,name=leading,proto3" json:"leading,omitempty"`
 	Term          uint64                 `protobuf:"varint,4,opt,name=term,proto3" json:"term,omitempty"`
 	InSync        []uint64               `protobuf:"fixed64,5,rep,packed,name=in_sync,json=inSync,proto3" json:"in_sync,omitempty"` // disks, by the leader's account
+	Start         int64                  `protobuf:"varint,6,opt,name=start,proto3" json:"start,omitempty"`
 	End           int64                  `protobuf:"varint,7,opt,name=end,proto3" json:"end,omitempty"`
 	Bytes         int64                  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1209,6 +1210,13 @@ func (x *ReplicaReport) GetInSync() []uint64 {
 		return x.InSync
 	}
 	return nil
+}
+
+func (x *ReplicaReport) GetStart() int64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
 }
 
 func (x *ReplicaReport) GetEnd() int64 {
@@ -1357,13 +1365,14 @@ const file_peer_proto_rawDesc = "" +
 	"\breplicas\x18\x01 \x03(\v2\x17.millrace.ReplicaReportR\breplicas\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x02 \x01(\x03R\tfreeBytes\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\xae\x01\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xc4\x01\n" +
 	"\rReplicaReport\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
 	"\aleading\x18\x03 \x01(\bR\aleading\x12\x12\n" +
 	"\x04term\x18\x04 \x01(\x04R\x04term\x12\x17\n" +
-	"\ain_sync\x18\x05 \x03(\x06R\x06inSync\x12\x10\n" +
+	"\ain_sync\x18\x05 \x03(\x06R\x06inSync\x12\x14\n" +
+	"\x05start\x18\x06 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\a \x01(\x03R\x03end\x12\x14\n" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\"-\n" +
 	"\x0fCatalogRevision\x12\x1a\n" +

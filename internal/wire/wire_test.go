@@ -101,8 +101,8 @@ func TestErrorsKeepCodeClassAndLeader(t *testing.T) {
 	}})
 	conn := dial(t, address, &Hello{})
 	for op, want := range map[Op]Error{
-		Op_OP_PRODUCE: {Code_CODE_NOT_LEADER, Class_CLASS_RETRY, "elsewhere", 3},
-		Op_OP_STATUS:  {Code_CODE_OUTCOME_UNKNOWN, Class_CLASS_UNKNOWN, "plain \uFFFD", 0},
+		Op_OP_PRODUCE: {Code_CODE_NOT_LEADER, Class_CLASS_RETRY, "elsewhere", 3, 0},
+		Op_OP_STATUS:  {Code_CODE_OUTCOME_UNKNOWN, Class_CLASS_UNKNOWN, "plain \uFFFD", 0, 0},
 	} {
 		if _, err := conn.Do(t.Context(), op, nil, nil); *AsError(err) != want {
 			t.Errorf("got %+v, want %+v", *AsError(err), want)
