@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace-io/millrace/client"
 	"github.com/millrace-io/millrace/internal/consensus"
+	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/node"
 )
 
@@ -163,18 +164,19 @@ func (c *Cluster) AwaitStatus(what string, accept func(client.Status) bool) (sta
 // AwaitHealthy waits until every node is a member and takes clients, and the status lists no problem.
 func (c *Cluster) AwaitHealthy() {
 	c.t.Helper()
-	c.AwaitStatus("a healthy cluster", func(s client.Status) bool { return len(s.Nodes) == len(c.Nodes) && len(s.Problems) == 0 })
+	c.Await("a healthy cluster", c.Healthy)
+}
+
+// Healthy returns nil if every node says that the cluster is whole and has no problem.
+func (c *Cluster) Healthy(ctx context.Context) error {
 	for _, n := range c.Nodes {
-		c.Await(n.Name+" to know that it has joined", func(ctx context.Context) error {
-			conn, err := n.Connect(ctx)
-			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			if conn.Remote().Node == 0 {
-				return fmt.Errorf("%s has no ID", n.Name)
-			}
-			return nil
-		})
+		var status wire.ClusterState
+		if err := n.ask(ctx, wire.Op_OP_STATUS, &wire.Empty{}, &status); err != nil {
+			return err
+		}
+		if len(status.Nodes) != len(c.Nodes) || len(status.Problems) > 0 {
+			return fmt.Errorf("%s counts %d nodes, and reports %q", n, len(status.Nodes), status.Problems)
+		}
 	}
+	return nil
 }

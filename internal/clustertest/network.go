@@ -47,6 +47,7 @@ type Network struct {
 	mu        sync.Mutex
 	listeners map[string]*boot
 	rules     map[*Rule]bool
+	watchers  []func(Frame)
 	changed   chan struct{} // closed and replaced when the rules change
 }
 
@@ -125,6 +126,22 @@ func (w *Network) change(edit func()) {
 func (w *Network) Intercept(rule Rule) (heal func()) {
 	w.change(func() { w.rules[&rule] = true })
 	return func() { w.change(func() { delete(w.rules, &rule) }) }
+}
+
+// Watch shows a function each frame as it is sent, concurrently, for as long as the cluster lives.
+func (w *Network) Watch(watcher func(Frame)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.watchers = append(w.watchers, watcher)
+}
+
+func (w *Network) show(f Frame) {
+	w.mu.Lock()
+	watchers := w.watchers
+	w.mu.Unlock()
+	for _, watcher := range watchers {
+		watcher(f)
+	}
 }
 
 // Heal removes every rule.

@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"sync/atomic"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millrace-io/millrace/internal/vfs/crashfs"
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/node"
@@ -61,6 +63,16 @@ func (n *Node) Up() bool {
 // Connect opens a client's connection, for requests that the Go client would not send. The caller closes it.
 func (n *Node) Connect(ctx context.Context) (*wire.Conn, error) {
 	return wire.Dial(ctx, n.cluster.dialer(nil, nil), n.native, &wire.Hello{Software: "clustertest"})
+}
+
+func (n *Node) ask(ctx context.Context, op wire.Op, request, reply proto.Message) error {
+	conn, err := n.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = conn.Do(ctx, op, request, reply)
+	return err
 }
 
 // loopbackHost gives each node an address of its own where the system has

@@ -43,7 +43,7 @@ func (w *Network) relay(dialler, listener end) {
 		queue := make(chan parcel, queuedFrames)
 		reading.Go(func() {
 			defer close(queue)
-			readFrames(ctx, from.conn, Frame{From: from.node, To: to.node, Back: back}, queue)
+			w.readFrames(ctx, from.conn, Frame{From: from.node, To: to.node, Back: back}, queue)
 		})
 		delivering.Go(func() {
 			if !w.deliver(ctx, from, to, queue) {
@@ -62,7 +62,7 @@ func (w *Network) relay(dialler, listener end) {
 	reading.Wait()
 }
 
-func readFrames(ctx context.Context, conn net.Conn, frame Frame, queue chan<- parcel) {
+func (w *Network) readFrames(ctx context.Context, conn net.Conn, frame Frame, queue chan<- parcel) {
 	in := bufio.NewReader(conn)
 	for lead := prefaceBytes; ; lead = 0 {
 		start, err := in.Peek(lead + prefixBytes)
@@ -78,6 +78,7 @@ func readFrames(ctx context.Context, conn net.Conn, frame Frame, queue chan<- pa
 			return
 		}
 		frame.Header, frame.Body = raw[headerAt:bodyAt], raw[bodyAt:]
+		w.show(frame)
 		select {
 		case queue <- parcel{frame, raw}:
 		case <-ctx.Done():
