@@ -233,7 +233,8 @@ func judge(answers []*wire.PollAnswer, self int, rank func(int) int) (eligible b
 // campaign starts an election above term, provided that the replica is still in the term that it was asked in.
 func (i *instance) campaign(asked, term uint64) bool {
 	state := i.raft.State()
-	if state == raft.Leader || i.raft.CurrentTerm() != asked {
+	// The record shows a new term at once, and Raft only after syncing it.
+	if state == raft.Leader || i.state.get().Term != asked {
 		return false
 	}
 	i.expectLeader(true)
