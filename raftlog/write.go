@@ -22,8 +22,9 @@ type placed struct {
 }
 
 // StoreLogs writes entries, all or none, and returns before they are durable: see [Log.Sync].
-// After an error the log must be opened again. It keeps the batches only of a
-// leader's entries, which Raft marks with AppendedAt; a follower's buffers are free on return.
+// After an error the log must be opened again, and a failed write may then, like
+// a crash, have left the first few. It keeps the batches only of a leader's
+// entries, which Raft marks with AppendedAt; a follower's buffers are free on return.
 func (l *Log) StoreLogs(entries []*raft.Log) error {
 	l.mu.Lock()
 	c, term, active, err := l.end(), l.last.Term, l.active, l.failed
@@ -76,6 +77,9 @@ func place(entries []*raft.Log, c Cursor, term uint64) ([]placed, error) {
 		p := placed{head: EncodeHead(e), rolls: c.Position == 0}
 		if e.Term < term || entryBytes(p.head) > MaxEntryBytes {
 			return nil, fmt.Errorf("entry %d of term %d and %d bytes cannot follow term %d", e.Index, e.Term, entryBytes(p.head), term)
+		}
+		if err := checkKind(e); err != nil {
+			return nil, err
 		}
 		if hasEnvelope(e) {
 			env, _ := ParseEnvelope(e.Data) // after reports a malformed one
