@@ -27,30 +27,38 @@ const (
 type Op int32
 
 const (
-	Op_OP_UNSPECIFIED      Op = 0
-	Op_OP_METADATA         Op = 1  // MetadataRequest -> MetadataResponse
-	Op_OP_PRODUCE          Op = 2  // ProduceRequest and one batch -> ProduceResponse
-	Op_OP_OFFSETS          Op = 3  // OffsetsRequest -> OffsetsResponse
-	Op_OP_SUBSCRIBE        Op = 4  // SubscribeRequest -> pushes of Records and batches, then Empty
-	Op_OP_CREATE_TOPIC     Op = 5  // CreateTopicRequest -> Topic
-	Op_OP_ALTER_TOPIC      Op = 6  // AlterTopicRequest -> Topic
-	Op_OP_DELETE_TOPIC     Op = 7  // DeleteTopicRequest -> Empty
-	Op_OP_DESCRIBE_TOPIC   Op = 8  // DescribeTopicRequest -> TopicState
-	Op_OP_STATUS           Op = 9  // Empty -> ClusterState
-	Op_OP_VERIFY           Op = 10 // Partition -> VerifyResponse
-	Op_OP_TRIM             Op = 11 // TrimRequest -> OffsetsResponse
-	Op_OP_COMPACT          Op = 12 // Partition -> Empty, once the leader has compacted all that was written before the request
-	Op_OP_APPEND           Op = 100
-	Op_OP_HEARTBEAT        Op = 101
-	Op_OP_VOTE             Op = 102
-	Op_OP_CAMPAIGN         Op = 103
-	Op_OP_POLL             Op = 104
-	Op_OP_INSTALL          Op = 105
-	Op_OP_COPY             Op = 106
-	Op_OP_FETCH            Op = 107
-	Op_OP_REPORT           Op = 108
-	Op_OP_DIGEST           Op = 109
-	Op_OP_CATALOG_REVISION Op = 110
+	Op_OP_UNSPECIFIED         Op = 0
+	Op_OP_METADATA            Op = 1  // MetadataRequest -> MetadataResponse
+	Op_OP_PRODUCE             Op = 2  // ProduceRequest and one batch -> ProduceResponse
+	Op_OP_OFFSETS             Op = 3  // OffsetsRequest -> OffsetsResponse
+	Op_OP_SUBSCRIBE           Op = 4  // SubscribeRequest -> pushes of Records and batches, then Empty
+	Op_OP_CREATE_TOPIC        Op = 5  // CreateTopicRequest -> Topic
+	Op_OP_ALTER_TOPIC         Op = 6  // AlterTopicRequest -> Topic
+	Op_OP_DELETE_TOPIC        Op = 7  // DeleteTopicRequest -> Empty
+	Op_OP_DESCRIBE_TOPIC      Op = 8  // DescribeTopicRequest -> TopicState
+	Op_OP_STATUS              Op = 9  // Empty -> ClusterState
+	Op_OP_VERIFY              Op = 10 // Partition -> VerifyResponse
+	Op_OP_TRIM                Op = 11 // TrimRequest -> OffsetsResponse
+	Op_OP_COMPACT             Op = 12 // Partition -> Empty, once the leader has compacted all that was written before the request
+	Op_OP_GROUP_HEARTBEAT     Op = 13 // GroupHeartbeatRequest -> GroupHeartbeatResponse; these are in groups.proto
+	Op_OP_GROUP_LEAVE         Op = 14 // GroupLeaveRequest -> Empty
+	Op_OP_GROUP_COMMIT        Op = 15 // GroupCommitRequest -> GroupCommitResponse
+	Op_OP_GROUP_LIST          Op = 16 // Empty -> GroupList
+	Op_OP_GROUP_DESCRIBE      Op = 17 // GroupRequest -> GroupState
+	Op_OP_GROUP_RESET         Op = 18 // GroupResetRequest -> Empty
+	Op_OP_GROUP_DELETE        Op = 19 // GroupRequest -> Empty
+	Op_OP_APPEND              Op = 100
+	Op_OP_HEARTBEAT           Op = 101
+	Op_OP_VOTE                Op = 102
+	Op_OP_CAMPAIGN            Op = 103
+	Op_OP_POLL                Op = 104
+	Op_OP_INSTALL             Op = 105
+	Op_OP_COPY                Op = 106
+	Op_OP_FETCH               Op = 107
+	Op_OP_REPORT              Op = 108
+	Op_OP_DIGEST              Op = 109
+	Op_OP_CATALOG_REVISION    Op = 110
+	Op_OP_CREATE_GROUPS_TOPIC Op = 111
 )
 
 // Enum value maps for Op.
@@ -69,6 +77,13 @@ var (
 		10:  "OP_VERIFY",
 		11:  "OP_TRIM",
 		12:  "OP_COMPACT",
+		13:  "OP_GROUP_HEARTBEAT",
+		14:  "OP_GROUP_LEAVE",
+		15:  "OP_GROUP_COMMIT",
+		16:  "OP_GROUP_LIST",
+		17:  "OP_GROUP_DESCRIBE",
+		18:  "OP_GROUP_RESET",
+		19:  "OP_GROUP_DELETE",
 		100: "OP_APPEND",
 		101: "OP_HEARTBEAT",
 		102: "OP_VOTE",
@@ -80,32 +95,41 @@ var (
 		108: "OP_REPORT",
 		109: "OP_DIGEST",
 		110: "OP_CATALOG_REVISION",
+		111: "OP_CREATE_GROUPS_TOPIC",
 	}
 	Op_value = map[string]int32{
-		"OP_UNSPECIFIED":      0,
-		"OP_METADATA":         1,
-		"OP_PRODUCE":          2,
-		"OP_OFFSETS":          3,
-		"OP_SUBSCRIBE":        4,
-		"OP_CREATE_TOPIC":     5,
-		"OP_ALTER_TOPIC":      6,
-		"OP_DELETE_TOPIC":     7,
-		"OP_DESCRIBE_TOPIC":   8,
-		"OP_STATUS":           9,
-		"OP_VERIFY":           10,
-		"OP_TRIM":             11,
-		"OP_COMPACT":          12,
-		"OP_APPEND":           100,
-		"OP_HEARTBEAT":        101,
-		"OP_VOTE":             102,
-		"OP_CAMPAIGN":         103,
-		"OP_POLL":             104,
-		"OP_INSTALL":          105,
-		"OP_COPY":             106,
-		"OP_FETCH":            107,
-		"OP_REPORT":           108,
-		"OP_DIGEST":           109,
-		"OP_CATALOG_REVISION": 110,
+		"OP_UNSPECIFIED":         0,
+		"OP_METADATA":            1,
+		"OP_PRODUCE":             2,
+		"OP_OFFSETS":             3,
+		"OP_SUBSCRIBE":           4,
+		"OP_CREATE_TOPIC":        5,
+		"OP_ALTER_TOPIC":         6,
+		"OP_DELETE_TOPIC":        7,
+		"OP_DESCRIBE_TOPIC":      8,
+		"OP_STATUS":              9,
+		"OP_VERIFY":              10,
+		"OP_TRIM":                11,
+		"OP_COMPACT":             12,
+		"OP_GROUP_HEARTBEAT":     13,
+		"OP_GROUP_LEAVE":         14,
+		"OP_GROUP_COMMIT":        15,
+		"OP_GROUP_LIST":          16,
+		"OP_GROUP_DESCRIBE":      17,
+		"OP_GROUP_RESET":         18,
+		"OP_GROUP_DELETE":        19,
+		"OP_APPEND":              100,
+		"OP_HEARTBEAT":           101,
+		"OP_VOTE":                102,
+		"OP_CAMPAIGN":            103,
+		"OP_POLL":                104,
+		"OP_INSTALL":             105,
+		"OP_COPY":                106,
+		"OP_FETCH":               107,
+		"OP_REPORT":              108,
+		"OP_DIGEST":              109,
+		"OP_CATALOG_REVISION":    110,
+		"OP_CREATE_GROUPS_TOPIC": 111,
 	}
 )
 
@@ -211,6 +235,11 @@ const (
 	Code_CODE_WRONG_CLUSTER     Code = 16 // refused
 	Code_CODE_STALE_SEQUENCE    Code = 17 // unknown: older than the producer's last five batches
 	Code_CODE_DAMAGED           Code = 18 // retry: this replica failed a checksum, and another will take over
+	Code_CODE_UNKNOWN_GROUP     Code = 19 // refused
+	Code_CODE_UNKNOWN_MEMBER    Code = 20 // refused: the member has left or was removed, and may join again under a new ID
+	Code_CODE_MEMBER_FENCED     Code = 21 // refused: another member has taken the instance name
+	Code_CODE_GROUP_NOT_EMPTY   Code = 22 // refused: the group has members
+	Code_CODE_GROUP_LIMIT       Code = 23 // refused: too many groups, members or offsets
 )
 
 // Enum value maps for Code.
@@ -235,6 +264,11 @@ var (
 		16: "CODE_WRONG_CLUSTER",
 		17: "CODE_STALE_SEQUENCE",
 		18: "CODE_DAMAGED",
+		19: "CODE_UNKNOWN_GROUP",
+		20: "CODE_UNKNOWN_MEMBER",
+		21: "CODE_MEMBER_FENCED",
+		22: "CODE_GROUP_NOT_EMPTY",
+		23: "CODE_GROUP_LIMIT",
 	}
 	Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":       0,
@@ -256,6 +290,11 @@ var (
 		"CODE_WRONG_CLUSTER":     16,
 		"CODE_STALE_SEQUENCE":    17,
 		"CODE_DAMAGED":           18,
+		"CODE_UNKNOWN_GROUP":     19,
+		"CODE_UNKNOWN_MEMBER":    20,
+		"CODE_MEMBER_FENCED":     21,
+		"CODE_GROUP_NOT_EMPTY":   22,
+		"CODE_GROUP_LIMIT":       23,
 	}
 )
 
@@ -2206,7 +2245,7 @@ const file_client_proto_rawDesc = "" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x12\x18\n" +
 	"\arecords\x18\x03 \x01(\x03R\arecords\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\"\a\n" +
-	"\x05Empty*\x99\x03\n" +
+	"\x05Empty*\xc9\x04\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vOP_METADATA\x10\x01\x12\x0e\n" +
@@ -2224,7 +2263,14 @@ const file_client_proto_rawDesc = "" +
 	"\x12\v\n" +
 	"\aOP_TRIM\x10\v\x12\x0e\n" +
 	"\n" +
-	"OP_COMPACT\x10\f\x12\r\n" +
+	"OP_COMPACT\x10\f\x12\x16\n" +
+	"\x12OP_GROUP_HEARTBEAT\x10\r\x12\x12\n" +
+	"\x0eOP_GROUP_LEAVE\x10\x0e\x12\x13\n" +
+	"\x0fOP_GROUP_COMMIT\x10\x0f\x12\x11\n" +
+	"\rOP_GROUP_LIST\x10\x10\x12\x15\n" +
+	"\x11OP_GROUP_DESCRIBE\x10\x11\x12\x12\n" +
+	"\x0eOP_GROUP_RESET\x10\x12\x12\x13\n" +
+	"\x0fOP_GROUP_DELETE\x10\x13\x12\r\n" +
 	"\tOP_APPEND\x10d\x12\x10\n" +
 	"\fOP_HEARTBEAT\x10e\x12\v\n" +
 	"\aOP_VOTE\x10f\x12\x0f\n" +
@@ -2236,12 +2282,13 @@ const file_client_proto_rawDesc = "" +
 	"\bOP_FETCH\x10k\x12\r\n" +
 	"\tOP_REPORT\x10l\x12\r\n" +
 	"\tOP_DIGEST\x10m\x12\x17\n" +
-	"\x13OP_CATALOG_REVISION\x10n*U\n" +
+	"\x13OP_CATALOG_REVISION\x10n\x12\x1a\n" +
+	"\x16OP_CREATE_GROUPS_TOPIC\x10o*U\n" +
 	"\x05Class\x12\x15\n" +
 	"\x11CLASS_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vCLASS_RETRY\x10\x01\x12\x11\n" +
 	"\rCLASS_REFUSED\x10\x02\x12\x11\n" +
-	"\rCLASS_UNKNOWN\x10\x03*\xba\x03\n" +
+	"\rCLASS_UNKNOWN\x10\x03*\xb3\x04\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCODE_INVALID\x10\x01\x12\x14\n" +
@@ -2262,7 +2309,12 @@ const file_client_proto_rawDesc = "" +
 	"\x14CODE_OUTCOME_UNKNOWN\x10\x0f\x12\x16\n" +
 	"\x12CODE_WRONG_CLUSTER\x10\x10\x12\x17\n" +
 	"\x13CODE_STALE_SEQUENCE\x10\x11\x12\x10\n" +
-	"\fCODE_DAMAGED\x10\x12B/Z-github.com/millrace-io/millrace/internal/wireb\x06proto3"
+	"\fCODE_DAMAGED\x10\x12\x12\x16\n" +
+	"\x12CODE_UNKNOWN_GROUP\x10\x13\x12\x17\n" +
+	"\x13CODE_UNKNOWN_MEMBER\x10\x14\x12\x16\n" +
+	"\x12CODE_MEMBER_FENCED\x10\x15\x12\x18\n" +
+	"\x14CODE_GROUP_NOT_EMPTY\x10\x16\x12\x14\n" +
+	"\x10CODE_GROUP_LIMIT\x10\x17B/Z-github.com/millrace-io/millrace/internal/wireb\x06proto3"
 
 var (
 	file_client_proto_rawDescOnce sync.Once

@@ -1278,6 +1278,43 @@ func (x *CatalogRevision) GetRevision() uint64 {
 	return 0
 }
 
+// CreateGroupsTopicRequest has the controller make the topic that holds consumer groups, unless it exists.
+type CreateGroupsTopicRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateGroupsTopicRequest) Reset() {
+	*x = CreateGroupsTopicRequest{}
+	mi := &file_peer_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateGroupsTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateGroupsTopicRequest) ProtoMessage() {}
+
+func (x *CreateGroupsTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateGroupsTopicRequest.ProtoReflect.Descriptor instead.
+func (*CreateGroupsTopicRequest) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{20}
+}
+
 var File_peer_proto protoreflect.FileDescriptor
 
 const file_peer_proto_rawDesc = "" +
@@ -1376,7 +1413,8 @@ const file_peer_proto_rawDesc = "" +
 	"\x03end\x18\a \x01(\x03R\x03end\x12\x14\n" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\"-\n" +
 	"\x0fCatalogRevision\x12\x1a\n" +
-	"\brevision\x18\x01 \x01(\x04R\brevisionB/Z-github.com/millrace-io/millrace/internal/wireb\x06proto3"
+	"\brevision\x18\x01 \x01(\x04R\brevision\"\x1a\n" +
+	"\x18CreateGroupsTopicRequestB/Z-github.com/millrace-io/millrace/internal/wireb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -1391,30 +1429,31 @@ func file_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_peer_proto_goTypes = []any{
-	(PollAnswer_View)(0),      // 0: millrace.PollAnswer.View
-	(*Route)(nil),             // 1: millrace.Route
-	(*AppendRequest)(nil),     // 2: millrace.AppendRequest
-	(*AppendResponse)(nil),    // 3: millrace.AppendResponse
-	(*Heartbeats)(nil),        // 4: millrace.Heartbeats
-	(*Heartbeat)(nil),         // 5: millrace.Heartbeat
-	(*HeartbeatResponse)(nil), // 6: millrace.HeartbeatResponse
-	(*VoteRequest)(nil),       // 7: millrace.VoteRequest
-	(*VoteResponse)(nil),      // 8: millrace.VoteResponse
-	(*CampaignRequest)(nil),   // 9: millrace.CampaignRequest
-	(*PollRequest)(nil),       // 10: millrace.PollRequest
-	(*PollResponse)(nil),      // 11: millrace.PollResponse
-	(*PollAnswer)(nil),        // 12: millrace.PollAnswer
-	(*InstallRequest)(nil),    // 13: millrace.InstallRequest
-	(*CopyRequest)(nil),       // 14: millrace.CopyRequest
-	(*FetchRequest)(nil),      // 15: millrace.FetchRequest
-	(*DigestRequest)(nil),     // 16: millrace.DigestRequest
-	(*ReportRequest)(nil),     // 17: millrace.ReportRequest
-	(*ReportResponse)(nil),    // 18: millrace.ReportResponse
-	(*ReplicaReport)(nil),     // 19: millrace.ReplicaReport
-	(*CatalogRevision)(nil),   // 20: millrace.CatalogRevision
-	(*Partition)(nil),         // 21: millrace.Partition
+	(PollAnswer_View)(0),             // 0: millrace.PollAnswer.View
+	(*Route)(nil),                    // 1: millrace.Route
+	(*AppendRequest)(nil),            // 2: millrace.AppendRequest
+	(*AppendResponse)(nil),           // 3: millrace.AppendResponse
+	(*Heartbeats)(nil),               // 4: millrace.Heartbeats
+	(*Heartbeat)(nil),                // 5: millrace.Heartbeat
+	(*HeartbeatResponse)(nil),        // 6: millrace.HeartbeatResponse
+	(*VoteRequest)(nil),              // 7: millrace.VoteRequest
+	(*VoteResponse)(nil),             // 8: millrace.VoteResponse
+	(*CampaignRequest)(nil),          // 9: millrace.CampaignRequest
+	(*PollRequest)(nil),              // 10: millrace.PollRequest
+	(*PollResponse)(nil),             // 11: millrace.PollResponse
+	(*PollAnswer)(nil),               // 12: millrace.PollAnswer
+	(*InstallRequest)(nil),           // 13: millrace.InstallRequest
+	(*CopyRequest)(nil),              // 14: millrace.CopyRequest
+	(*FetchRequest)(nil),             // 15: millrace.FetchRequest
+	(*DigestRequest)(nil),            // 16: millrace.DigestRequest
+	(*ReportRequest)(nil),            // 17: millrace.ReportRequest
+	(*ReportResponse)(nil),           // 18: millrace.ReportResponse
+	(*ReplicaReport)(nil),            // 19: millrace.ReplicaReport
+	(*CatalogRevision)(nil),          // 20: millrace.CatalogRevision
+	(*CreateGroupsTopicRequest)(nil), // 21: millrace.CreateGroupsTopicRequest
+	(*Partition)(nil),                // 22: millrace.Partition
 }
 var file_peer_proto_depIdxs = []int32{
 	1,  // 0: millrace.AppendRequest.route:type_name -> millrace.Route
@@ -1427,8 +1466,8 @@ var file_peer_proto_depIdxs = []int32{
 	0,  // 7: millrace.PollAnswer.view:type_name -> millrace.PollAnswer.View
 	1,  // 8: millrace.InstallRequest.route:type_name -> millrace.Route
 	1,  // 9: millrace.CopyRequest.route:type_name -> millrace.Route
-	21, // 10: millrace.FetchRequest.partition:type_name -> millrace.Partition
-	21, // 11: millrace.DigestRequest.partition:type_name -> millrace.Partition
+	22, // 10: millrace.FetchRequest.partition:type_name -> millrace.Partition
+	22, // 11: millrace.DigestRequest.partition:type_name -> millrace.Partition
 	19, // 12: millrace.ReportResponse.replicas:type_name -> millrace.ReplicaReport
 	13, // [13:13] is the sub-list for method output_type
 	13, // [13:13] is the sub-list for method input_type
@@ -1449,7 +1488,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
