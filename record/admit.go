@@ -1,16 +1,25 @@
 package record
 
 import (
+	"errors"
 	"math"
 	"runtime"
 )
+
+// ErrNoKey means that a record has a null key where every record needs one.
+var ErrNoKey = errors.New("a record has no key")
 
 // decoding bounds how many batches Admit holds decompressed at once.
 var decoding = make(chan struct{}, min(runtime.GOMAXPROCS(0), 4))
 
 // Admit makes every check that a server owes a produced batch. b must be exactly one batch of
 // well-formed, consecutively numbered records. A wrong MaxTimestamp is corrected in place.
-func Admit(b []byte) (Batch, error) {
+func Admit(b []byte) (Batch, error) { return admit(b, false) }
+
+// AdmitKeyed is Admit, and returns ErrNoKey if a record has a null key. An empty key is a key.
+func AdmitKeyed(b []byte) (Batch, error) { return admit(b, true) }
+
+func admit(b []byte, keyed bool) (Batch, error) {
 	batch, rest, err := Next(b)
 	if err != nil {
 		return nil, err
@@ -33,7 +42,7 @@ func Admit(b []byte) (Batch, error) {
 			return nil, err
 		}
 	}
-	latest, err := batch.checkRecords(data)
+	latest, err := batch.checkRecords(data, keyed)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +71,7 @@ func (b Batch) checkHeader() error {
 }
 
 // checkRecords returns the latest timestamp in data, the batch's uncompressed records.
-func (b Batch) checkRecords(data []byte) (int64, error) {
+func (b Batch) checkRecords(data []byte, keyed bool) (int64, error) {
 	base, latest := b.baseTimestamp(), int64(math.MinInt64)
 	s := scanner{data: data}
 	for i := range b.Count() {
@@ -71,6 +80,9 @@ func (b Batch) checkRecords(data []byte) (int64, error) {
 		}
 		if s.offsetDelta != int64(i) {
 			return 0, corrupt("record %d has offset delta %d", i, s.offsetDelta)
+		}
+		if keyed && s.key.length < 0 {
+			return 0, ErrNoKey
 		}
 		latest = max(latest, base+s.timeDelta)
 	}

@@ -83,10 +83,10 @@ func Next(b []byte) (batch Batch, rest []byte, err error) {
 	return b[:size:size], b[size:], nil
 }
 
-// BaseOffset is the offset of the first record.
+// BaseOffset is the offset of the first record, even if compaction has removed that record.
 func (b Batch) BaseOffset() int64 { return int64(be.Uint64(b[atBaseOffset:])) }
 
-// EndOffset is one past the offset of the last record.
+// EndOffset is one past the offset of the last record, even if compaction has removed that record.
 func (b Batch) EndOffset() int64 { return b.BaseOffset() + int64(b.lastDelta()) + 1 }
 
 // LeaderEpoch is the epoch given to Place.
