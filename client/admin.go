@@ -35,6 +35,9 @@ func (c *Client) AlterTopic(ctx context.Context, name string, change TopicChange
 	if err != nil {
 		return TopicInfo{}, err
 	}
+	if change.ID != "" && change.ID != hex.EncodeToString(meta.Id) {
+		return TopicInfo{}, replaced(name)
+	}
 	var reply wire.Topic
 	err = c.change(ctx, wire.Op_OP_ALTER_TOPIC, &wire.AlterTopicRequest{
 		Id: meta.Id, Partitions: int32(change.Partitions), Replicas: int32(change.Replicas), Set: change.Set, Unset: change.Unset,
@@ -48,7 +51,17 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	return c.change(ctx, wire.Op_OP_DELETE_TOPIC, &wire.DeleteTopicRequest{Id: meta.Id}, nil)
+	return c.DeleteTopicByID(ctx, hex.EncodeToString(meta.Id))
+}
+
+// DeleteTopicByID deletes the topic with the given TopicInfo.ID, and so spares another that has
+// since taken its name. It succeeds if the topic is already gone.
+func (c *Client) DeleteTopicByID(ctx context.Context, id string) error {
+	raw, err := hex.DecodeString(id)
+	if err != nil {
+		return fail(Refused, ErrInvalid, "%q is not a topic's ID", id)
+	}
+	return c.change(ctx, wire.Op_OP_DELETE_TOPIC, &wire.DeleteTopicRequest{Id: raw}, nil)
 }
 
 func (c *Client) change(ctx context.Context, op wire.Op, header, reply proto.Message) error {
@@ -119,6 +132,23 @@ func (c *Client) OffsetAt(ctx context.Context, topic string, partition int, at t
 	return reply.AtTime, err
 }
 
+// Lag says how far behind a reader is whose next offset in a partition is the given one.
+func (c *Client) Lag(ctx context.Context, topic string, partition int, offset int64) (Lag, error) {
+	t, err := c.openPartition(ctx, topic, partition)
+	if err != nil {
+		return Lag{}, err
+	}
+	return t.lag(ctx, partition, offset)
+}
+
+func (t *topic) lag(ctx context.Context, partition int, offset int64) (Lag, error) {
+	reply, err := t.askOffsets(ctx, partition, &wire.OffsetsRequest{LagFrom: &offset})
+	return Lag{
+		Offsets: Offsets{Start: reply.Start, End: reply.End},
+		Records: reply.LagRecords, Age: time.Duration(reply.LagMs) * time.Millisecond,
+	}, err
+}
+
 func (c *Client) openPartition(ctx context.Context, name string, partition int) (*topic, error) {
 	t, err := c.openTopic(ctx, name)
 	if err != nil {
@@ -128,7 +158,11 @@ func (c *Client) openPartition(ctx context.Context, name string, partition int) 
 }
 
 func (t *topic) offsets(ctx context.Context, partition int, millis *int64) (*wire.OffsetsResponse, error) {
-	header := &wire.OffsetsRequest{Partition: t.address(route{partition: partition}), TimeMs: millis}
+	return t.askOffsets(ctx, partition, &wire.OffsetsRequest{TimeMs: millis})
+}
+
+func (t *topic) askOffsets(ctx context.Context, partition int, header *wire.OffsetsRequest) (*wire.OffsetsResponse, error) {
+	header.Partition = t.address(route{partition: partition})
 	reply := &wire.OffsetsResponse{}
 	return reply, t.client.call(ctx, request{
 		op: wire.Op_OP_OFFSETS, header: header, reply: reply, patience: lookupPatience, topic: t, partition: header.Partition,

@@ -87,6 +87,21 @@ func (e *WriteError) Error() string {
 
 func (e *WriteError) Unwrap() error { return e.Err }
 
+// MissedError says that retention or a trim deleted records before a reader got to them. It matches
+// ErrOutOfRange. The loop that gets it may carry on, and the partition then continues at To.
+type MissedError struct {
+	Topic     string
+	Partition int
+	From, To  int64 // the first offset missed, and one past the last
+}
+
+func (e *MissedError) Error() string {
+	return fmt.Sprintf("missed offsets %d to %d of topic %q, partition %d: retention or a trim deleted them before they were read",
+		e.From, e.To-1, e.Topic, e.Partition)
+}
+
+func (e *MissedError) Unwrap() error { return ErrOutOfRange }
+
 // failure is an error with a class.
 type failure struct {
 	class   Class

@@ -22,6 +22,7 @@ const (
 	fromEnd
 	fromOffset
 	fromTime
+	fromSaved // an offset that was once valid, so one below the start has been overtaken
 )
 
 // Start is the first record kept.
@@ -47,15 +48,16 @@ type ReadConfig struct {
 }
 
 // Read yields records, in order within each partition. It resumes after a failover with no gap
-// or repeat. An error is the last thing yielded. Leaving the loop releases everything.
+// or repeat, but compaction leaves gaps between offsets. The loop may carry on after a *MissedError;
+// any other error is the last thing yielded. Leaving the loop releases everything.
 func (c *Client) Read(ctx context.Context, topic string, cfg ReadConfig) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for chunk, err := range c.ReadChunks(ctx, topic, cfg) {
 			if err != nil {
-				yield(Record{}, err)
-				return
-			}
-			if !chunk.each(yield) {
+				if !yield(Record{}, err) {
+					return
+				}
+			} else if !chunk.each(yield) {
 				return
 			}
 		}
@@ -72,14 +74,18 @@ func (c *Client) ReadChunks(ctx context.Context, topic string, cfg ReadConfig) i
 	}
 }
 
-// Chunk is a run of records from one partition.
+// Chunk is a run of records from one partition. On a compacted topic it may turn out to have none.
 type Chunk struct {
 	Partition int
 	// More reports that another chunk has already arrived.
 	More bool
 
 	batches  []byte
-	from, to int64 // the batches may reach beyond these offsets
+	from, to int64 // the offsets covered; the batches may reach beyond them, or fall short
+
+	missed    bool  // these offsets were deleted before they could be read
+	forgotten int64 // tombstones may be missing below this offset
+	caughtUp  bool  // it reaches the subscriber's goal
 }
 
 // Records yields the chunk's records. An error, which means damage, is the last thing yielded.

@@ -23,9 +23,12 @@ const (
 type reader struct {
 	topic  *topic
 	follow bool
-	queue  chan Chunk // never full, because room runs out first
-	room   *semaphore.Weighted
-	slots  *semaphore.Weighted
+	// table is for a reader who builds the latest value of each key. It also gets chunks without
+	// records, the first of which says where the partition begins.
+	table bool
+	queue chan Chunk // never full, because room runs out first
+	room  *semaphore.Weighted
+	slots *semaphore.Weighted
 }
 
 func (c Chunk) cost() int64 { return int64(min(max(len(c.batches), minChunkBytes), queueBytes)) }
@@ -40,15 +43,33 @@ func (c *Client) read(ctx context.Context, name string, cfg ReadConfig, yield fu
 			return err
 		}
 	}
-	r := &reader{
-		topic: t, follow: cfg.Follow, queue: make(chan Chunk, queueBytes/minChunkBytes),
+	from := func(int) Origin { return cfg.From }
+	return newReader(t, cfg.Follow).each(ctx, cfg.Partitions, from, func(chunk Chunk) bool {
+		if chunk.missed {
+			return yield(Chunk{Partition: chunk.Partition, More: chunk.More}, t.missed(chunk))
+		}
+		return yield(chunk, nil)
+	})
+}
+
+func (t *topic) missed(c Chunk) *MissedError {
+	return &MissedError{Topic: t.name, Partition: c.Partition, From: c.from, To: c.to}
+}
+
+func newReader(t *topic, follow bool) *reader {
+	return &reader{
+		topic: t, follow: follow, queue: make(chan Chunk, queueBytes/minChunkBytes),
 		room: semaphore.NewWeighted(queueBytes), slots: semaphore.NewWeighted(catchUpSlots),
 	}
+}
+
+// each reads the given partitions, or all if there are none, until take returns false.
+func (r *reader) each(ctx context.Context, partitions []int, from func(partition int) Origin, take func(Chunk) bool) error {
 	running, stop := context.WithCancel(ctx)
 	var task errgroup.Group
 	task.Go(func() error {
 		defer close(r.queue)
-		return r.run(running, cfg)
+		return r.run(running, partitions, from)
 	})
 	defer task.Wait() //nolint:errcheck // it only matters if the queue was read to its end
 	defer stop()
@@ -58,7 +79,7 @@ func (c *Client) read(ctx context.Context, name string, cfg ReadConfig, yield fu
 		}
 		r.room.Release(chunk.cost())
 		chunk.More = len(r.queue) > 0
-		if !yield(chunk, nil) {
+		if !take(chunk) {
 			return nil
 		}
 	}
@@ -66,28 +87,28 @@ func (c *Client) read(ctx context.Context, name string, cfg ReadConfig, yield fu
 }
 
 // run gives each partition a goroutine, and stops them all at the first error.
-func (r *reader) run(ctx context.Context, cfg ReadConfig) error {
+func (r *reader) run(ctx context.Context, partitions []int, from func(partition int) Origin) error {
 	group, ctx := errgroup.WithContext(ctx)
 	start := func(p int, from Origin) {
 		s := &subscriber{reader: r, partition: p, watchdog: newWatchdog()}
 		group.Go(func() error { return s.run(ctx, from) })
 	}
-	for _, p := range slices.Compact(slices.Sorted(slices.Values(cfg.Partitions))) {
-		start(p, cfg.From)
+	for _, p := range slices.Compact(slices.Sorted(slices.Values(partitions))) {
+		start(p, from(p))
 	}
 	started := 0
-	startNew := func(from Origin) {
-		for ; len(cfg.Partitions) == 0 && started < int(r.topic.partitions.Load()); started++ {
-			start(started, from)
+	startNew := func(from func(int) Origin) {
+		for ; len(partitions) == 0 && started < int(r.topic.partitions.Load()); started++ {
+			start(started, from(started))
 		}
 	}
-	startNew(cfg.From)
+	startNew(from)
 
 	poll := time.NewTicker(metadataMaxAge)
 	defer poll.Stop()
 	for r.follow && ctx.Err() == nil {
 		changes := r.topic.changes()
-		startNew(Start())
+		startNew(func(int) Origin { return Start() })
 		select {
 		case <-poll.C:
 			r.topic.refreshOlderThan(0)

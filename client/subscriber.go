@@ -2,7 +2,7 @@ package client
 
 import (
 	"context"
-	"math"
+	"errors"
 	"sync"
 	"time"
 
@@ -17,6 +17,8 @@ type subscriber struct {
 	partition int
 	next      int64 // everything below has been queued
 	end       int64 // as last heard
+	goal      int64 // where a read that does not follow stops, and a table has caught up
+	floating  bool  // it wants the start, wherever that is, and has had nothing yet
 	watchdog  *watchdog
 }
 
@@ -31,6 +33,9 @@ func (s *subscriber) run(ctx context.Context, from Origin) error {
 	for s.follow || s.next < s.end {
 		before := s.next
 		err := s.subscribe(ctx)
+		if e, ok := errors.AsType[*wire.Error](err); ok && e.Code == wire.Code_CODE_OUT_OF_RANGE && e.Start > s.next {
+			err = s.overtaken(ctx, e.Start)
+		}
 		if err == nil || s.next > before {
 			pause, failingSince = backoff{}, time.Time{}
 		}
@@ -63,20 +68,36 @@ func (s *subscriber) seek(ctx context.Context, from Origin) error {
 	if err != nil {
 		return err
 	}
-	switch s.end = bounds.End; from.kind {
+	s.end, s.goal, s.floating = bounds.End, bounds.End, from.kind == fromStart
+	switch from.kind {
 	case fromStart:
 		s.next = bounds.Start
 	case fromEnd:
 		s.next = bounds.End
 	case fromTime:
 		s.next = bounds.AtTime
-	case fromOffset:
-		if s.next = from.offset; s.next < bounds.Start || s.next > bounds.End {
+	case fromOffset, fromSaved:
+		if s.next = from.offset; s.next < bounds.Start && from.kind == fromOffset || s.next > bounds.End {
 			return fail(Refused, ErrOutOfRange, "offset %d is out of range: partition %d of topic %q starts at %d and ends at %d",
 				s.next, s.partition, s.topic.name, bounds.Start, bounds.End)
 		}
 	}
-	return nil
+	if s.table {
+		_, err = s.pass(ctx, Chunk{to: s.next}, true)
+	}
+	return err
+}
+
+// overtaken moves on to the partition's new start.
+func (s *subscriber) overtaken(ctx context.Context, start int64) error {
+	if s.floating && !s.table {
+		return s.seek(ctx, Start())
+	}
+	if !s.follow && !s.table {
+		start = min(start, s.goal)
+	}
+	_, err := s.pass(ctx, Chunk{to: start, missed: true}, true)
+	return err
 }
 
 // subscribe makes one subscription. It returns nil if another may follow at once.
@@ -162,19 +183,31 @@ func (s *subscriber) enqueue(ctx context.Context, m wire.Message, mayWait bool) 
 	if err := m.Decode(&header); err != nil {
 		return false, translate(err)
 	}
-	limit := s.end
-	if s.follow {
-		s.end, limit = max(s.end, header.End, header.Next), math.MaxInt64
+	if s.table && s.next < s.goal {
+		// A key's older value may be gone in favour of one that lies past the goal.
+		s.goal = max(s.goal, header.Compacted)
+		s.end = max(s.end, s.goal)
 	}
-	chunk := Chunk{Partition: s.partition, batches: m.Body, from: s.next, to: limit}
+	chunk := Chunk{batches: m.Body, to: max(s.next, header.Next), forgotten: header.Forgotten}
+	if s.follow {
+		s.end = max(s.end, header.End, header.Next)
+	} else {
+		chunk.to = min(chunk.to, s.goal)
+	}
+	return s.pass(ctx, chunk, mayWait)
+}
+
+// pass queues a chunk that begins at the next offset.
+func (s *subscriber) pass(ctx context.Context, chunk Chunk, mayWait bool) (queued bool, err error) {
+	chunk.Partition, chunk.from, chunk.caughtUp = s.partition, s.next, chunk.to >= s.goal
 	switch {
-	case len(m.Body) == 0:
+	case len(chunk.batches) == 0 && !chunk.missed && !s.table:
 	case mayWait && s.room.Acquire(ctx, chunk.cost()) == nil, s.room.TryAcquire(chunk.cost()):
 		s.queue <- chunk
 	default:
 		return false, ctx.Err()
 	}
-	s.next = max(s.next, header.Next)
+	s.next, s.floating = chunk.to, s.floating && len(chunk.batches) == 0
 	return true, nil
 }
 

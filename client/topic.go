@@ -90,10 +90,14 @@ func (t *topic) refresh(ctx context.Context) error {
 		return err
 	}
 	if !bytes.Equal(meta.Id, t.id) {
-		return fail(Refused, ErrUnknownTopic, "topic %q was deleted, and another has taken its name", t.name)
+		return replaced(t.name)
 	}
 	t.update(meta)
 	return nil
+}
+
+func replaced(name string) error {
+	return fail(Refused, ErrUnknownTopic, "topic %q was deleted, and another has taken its name", name)
 }
 
 // refreshOlderThan starts one refresh in the background, for all who ask.

@@ -117,7 +117,8 @@ type TypedRecord[K, V any] struct {
 }
 
 // Read is Client.Read with decoding. A record that cannot be decoded is yielded with its position
-// and an error, and the loop may carry on past it. Any other error is the last thing yielded.
+// and an error, and the loop may carry on past it, as past a *MissedError.
+// Any other error is the last thing yielded.
 func (t Topic[K, V]) Read(ctx context.Context, c *Client, cfg ReadConfig) iter.Seq2[TypedRecord[K, V], error] {
 	return func(yield func(TypedRecord[K, V], error) bool) {
 		for r, err := range c.Read(ctx, t.name, cfg) {

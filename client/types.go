@@ -50,6 +50,8 @@ type TopicSpec struct {
 
 // TopicChange describes what to alter. Zero values change nothing.
 type TopicChange struct {
+	// ID, if set, is the TopicInfo.ID that the topic must have.
+	ID         string
 	Partitions int // the new total, which can only rise
 	Replicas   int // the new count, which can only rise
 	Set        map[string]string
@@ -128,6 +130,13 @@ type ReplicaDigest struct {
 	Hash    uint64
 	Records int64
 	Problem string // why there is no hash
+}
+
+// Lag is what a reader has left to read in a partition.
+type Lag struct {
+	Offsets
+	Records int64         // those trimmed or compacted away do not count
+	Age     time.Duration // of the first of them, by the partition's log clock
 }
 
 // Offsets are the bounds of a partition.

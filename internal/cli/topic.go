@@ -117,16 +117,9 @@ func (a *app) topicDelete() *cli.Command {
 			if err := a.confirm(c.Context, "This deletes "+loss+". It cannot be undone."); err != nil {
 				return err
 			}
-			// The question may have stood for hours.
-			now, err := cluster.DescribeTopic(c.Context, name)
-			if err != nil {
-				return err
-			}
-			if now.Topic.ID != state.Topic.ID {
-				return fmt.Errorf("another topic has since taken the name %s, so nothing was deleted; run the command again", name)
-			}
 		}
-		if err := cluster.DeleteTopic(c.Context, name); err != nil {
+		// The question may have stood for hours, while the name passed to another topic.
+		if err := cluster.DeleteTopicByID(c.Context, state.Topic.ID); err != nil {
 			return err
 		}
 		return a.show(summarize(state.Topic), func() { a.say("Deleted %s.", loss) })
