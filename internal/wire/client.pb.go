@@ -59,6 +59,7 @@ const (
 	Op_OP_DIGEST              Op = 109
 	Op_OP_CATALOG_REVISION    Op = 110
 	Op_OP_CREATE_GROUPS_TOPIC Op = 111
+	Op_OP_GROUP_CALL          Op = 112
 )
 
 // Enum value maps for Op.
@@ -96,6 +97,7 @@ var (
 		109: "OP_DIGEST",
 		110: "OP_CATALOG_REVISION",
 		111: "OP_CREATE_GROUPS_TOPIC",
+		112: "OP_GROUP_CALL",
 	}
 	Op_value = map[string]int32{
 		"OP_UNSPECIFIED":         0,
@@ -130,6 +132,7 @@ var (
 		"OP_DIGEST":              109,
 		"OP_CATALOG_REVISION":    110,
 		"OP_CREATE_GROUPS_TOPIC": 111,
+		"OP_GROUP_CALL":          112,
 	}
 )
 
@@ -2245,7 +2248,7 @@ const file_client_proto_rawDesc = "" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x12\x18\n" +
 	"\arecords\x18\x03 \x01(\x03R\arecords\x12\x18\n" +
 	"\aproblem\x18\x04 \x01(\tR\aproblem\"\a\n" +
-	"\x05Empty*\xc9\x04\n" +
+	"\x05Empty*\xdc\x04\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vOP_METADATA\x10\x01\x12\x0e\n" +
@@ -2283,7 +2286,8 @@ const file_client_proto_rawDesc = "" +
 	"\tOP_REPORT\x10l\x12\r\n" +
 	"\tOP_DIGEST\x10m\x12\x17\n" +
 	"\x13OP_CATALOG_REVISION\x10n\x12\x1a\n" +
-	"\x16OP_CREATE_GROUPS_TOPIC\x10o*U\n" +
+	"\x16OP_CREATE_GROUPS_TOPIC\x10o\x12\x11\n" +
+	"\rOP_GROUP_CALL\x10p*U\n" +
 	"\x05Class\x12\x15\n" +
 	"\x11CLASS_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vCLASS_RETRY\x10\x01\x12\x11\n" +

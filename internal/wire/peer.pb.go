@@ -1315,12 +1315,191 @@ func (*CreateGroupsTopicRequest) Descriptor() ([]byte, []int) {
 	return file_peer_proto_rawDescGZIP(), []int{20}
 }
 
+// GroupCall is a checked request on its way to a coordinator. The reply is the request's own.
+type GroupCall struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"` // of the topic that holds the groups
+	Revision  uint64                 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`  // of the catalog, which the coordinator should have first
+	// Types that are valid to be assigned to Request:
+	//
+	//	*GroupCall_Heartbeat
+	//	*GroupCall_Leave
+	//	*GroupCall_Commit
+	//	*GroupCall_List
+	//	*GroupCall_Describe
+	//	*GroupCall_ResetOffsets
+	//	*GroupCall_Delete
+	Request       isGroupCall_Request `protobuf_oneof:"request"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GroupCall) Reset() {
+	*x = GroupCall{}
+	mi := &file_peer_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GroupCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GroupCall) ProtoMessage() {}
+
+func (x *GroupCall) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GroupCall.ProtoReflect.Descriptor instead.
+func (*GroupCall) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *GroupCall) GetPartition() *Partition {
+	if x != nil {
+		return x.Partition
+	}
+	return nil
+}
+
+func (x *GroupCall) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *GroupCall) GetRequest() isGroupCall_Request {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *GroupCall) GetHeartbeat() *GroupHeartbeatRequest {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
+func (x *GroupCall) GetLeave() *GroupLeaveRequest {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_Leave); ok {
+			return x.Leave
+		}
+	}
+	return nil
+}
+
+func (x *GroupCall) GetCommit() *GroupCommitRequest {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_Commit); ok {
+			return x.Commit
+		}
+	}
+	return nil
+}
+
+func (x *GroupCall) GetList() *Empty {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_List); ok {
+			return x.List
+		}
+	}
+	return nil
+}
+
+func (x *GroupCall) GetDescribe() *GroupRequest {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_Describe); ok {
+			return x.Describe
+		}
+	}
+	return nil
+}
+
+func (x *GroupCall) GetResetOffsets() *GroupResetRequest {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_ResetOffsets); ok {
+			return x.ResetOffsets
+		}
+	}
+	return nil
+}
+
+func (x *GroupCall) GetDelete() *GroupRequest {
+	if x != nil {
+		if x, ok := x.Request.(*GroupCall_Delete); ok {
+			return x.Delete
+		}
+	}
+	return nil
+}
+
+type isGroupCall_Request interface {
+	isGroupCall_Request()
+}
+
+type GroupCall_Heartbeat struct {
+	Heartbeat *GroupHeartbeatRequest `protobuf:"bytes,3,opt,name=heartbeat,proto3,oneof"`
+}
+
+type GroupCall_Leave struct {
+	Leave *GroupLeaveRequest `protobuf:"bytes,4,opt,name=leave,proto3,oneof"`
+}
+
+type GroupCall_Commit struct {
+	Commit *GroupCommitRequest `protobuf:"bytes,5,opt,name=commit,proto3,oneof"`
+}
+
+type GroupCall_List struct {
+	List *Empty `protobuf:"bytes,6,opt,name=list,proto3,oneof"`
+}
+
+type GroupCall_Describe struct {
+	Describe *GroupRequest `protobuf:"bytes,7,opt,name=describe,proto3,oneof"`
+}
+
+type GroupCall_ResetOffsets struct {
+	ResetOffsets *GroupResetRequest `protobuf:"bytes,8,opt,name=reset_offsets,json=resetOffsets,proto3,oneof"`
+}
+
+type GroupCall_Delete struct {
+	Delete *GroupRequest `protobuf:"bytes,9,opt,name=delete,proto3,oneof"`
+}
+
+func (*GroupCall_Heartbeat) isGroupCall_Request() {}
+
+func (*GroupCall_Leave) isGroupCall_Request() {}
+
+func (*GroupCall_Commit) isGroupCall_Request() {}
+
+func (*GroupCall_List) isGroupCall_Request() {}
+
+func (*GroupCall_Describe) isGroupCall_Request() {}
+
+func (*GroupCall_ResetOffsets) isGroupCall_Request() {}
+
+func (*GroupCall_Delete) isGroupCall_Request() {}
+
 var File_peer_proto protoreflect.FileDescriptor
 
 const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"peer.proto\x12\bmillrace\x1a\fclient.proto\"A\n" +
+	"peer.proto\x12\bmillrace\x1a\fclient.proto\x1a\fgroups.proto\"A\n" +
 	"\x05Route\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
@@ -1414,7 +1593,18 @@ const file_peer_proto_rawDesc = "" +
 	"\x05bytes\x18\b \x01(\x03R\x05bytes\"-\n" +
 	"\x0fCatalogRevision\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\"\x1a\n" +
-	"\x18CreateGroupsTopicRequestB/Z-github.com/millrace-io/millrace/internal/wireb\x06proto3"
+	"\x18CreateGroupsTopicRequest\"\xe6\x03\n" +
+	"\tGroupCall\x121\n" +
+	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x1a\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\x12?\n" +
+	"\theartbeat\x18\x03 \x01(\v2\x1f.millrace.GroupHeartbeatRequestH\x00R\theartbeat\x123\n" +
+	"\x05leave\x18\x04 \x01(\v2\x1b.millrace.GroupLeaveRequestH\x00R\x05leave\x126\n" +
+	"\x06commit\x18\x05 \x01(\v2\x1c.millrace.GroupCommitRequestH\x00R\x06commit\x12%\n" +
+	"\x04list\x18\x06 \x01(\v2\x0f.millrace.EmptyH\x00R\x04list\x124\n" +
+	"\bdescribe\x18\a \x01(\v2\x16.millrace.GroupRequestH\x00R\bdescribe\x12B\n" +
+	"\rreset_offsets\x18\b \x01(\v2\x1b.millrace.GroupResetRequestH\x00R\fresetOffsets\x120\n" +
+	"\x06delete\x18\t \x01(\v2\x16.millrace.GroupRequestH\x00R\x06deleteB\t\n" +
+	"\arequestB/Z-github.com/millrace-io/millrace/internal/wireb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -1429,7 +1619,7 @@ func file_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_peer_proto_goTypes = []any{
 	(PollAnswer_View)(0),             // 0: millrace.PollAnswer.View
 	(*Route)(nil),                    // 1: millrace.Route
@@ -1453,7 +1643,14 @@ var file_peer_proto_goTypes = []any{
 	(*ReplicaReport)(nil),            // 19: millrace.ReplicaReport
 	(*CatalogRevision)(nil),          // 20: millrace.CatalogRevision
 	(*CreateGroupsTopicRequest)(nil), // 21: millrace.CreateGroupsTopicRequest
-	(*Partition)(nil),                // 22: millrace.Partition
+	(*GroupCall)(nil),                // 22: millrace.GroupCall
+	(*Partition)(nil),                // 23: millrace.Partition
+	(*GroupHeartbeatRequest)(nil),    // 24: millrace.GroupHeartbeatRequest
+	(*GroupLeaveRequest)(nil),        // 25: millrace.GroupLeaveRequest
+	(*GroupCommitRequest)(nil),       // 26: millrace.GroupCommitRequest
+	(*Empty)(nil),                    // 27: millrace.Empty
+	(*GroupRequest)(nil),             // 28: millrace.GroupRequest
+	(*GroupResetRequest)(nil),        // 29: millrace.GroupResetRequest
 }
 var file_peer_proto_depIdxs = []int32{
 	1,  // 0: millrace.AppendRequest.route:type_name -> millrace.Route
@@ -1466,14 +1663,22 @@ var file_peer_proto_depIdxs = []int32{
 	0,  // 7: millrace.PollAnswer.view:type_name -> millrace.PollAnswer.View
 	1,  // 8: millrace.InstallRequest.route:type_name -> millrace.Route
 	1,  // 9: millrace.CopyRequest.route:type_name -> millrace.Route
-	22, // 10: millrace.FetchRequest.partition:type_name -> millrace.Partition
-	22, // 11: millrace.DigestRequest.partition:type_name -> millrace.Partition
+	23, // 10: millrace.FetchRequest.partition:type_name -> millrace.Partition
+	23, // 11: millrace.DigestRequest.partition:type_name -> millrace.Partition
 	19, // 12: millrace.ReportResponse.replicas:type_name -> millrace.ReplicaReport
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	23, // 13: millrace.GroupCall.partition:type_name -> millrace.Partition
+	24, // 14: millrace.GroupCall.heartbeat:type_name -> millrace.GroupHeartbeatRequest
+	25, // 15: millrace.GroupCall.leave:type_name -> millrace.GroupLeaveRequest
+	26, // 16: millrace.GroupCall.commit:type_name -> millrace.GroupCommitRequest
+	27, // 17: millrace.GroupCall.list:type_name -> millrace.Empty
+	28, // 18: millrace.GroupCall.describe:type_name -> millrace.GroupRequest
+	29, // 19: millrace.GroupCall.reset_offsets:type_name -> millrace.GroupResetRequest
+	28, // 20: millrace.GroupCall.delete:type_name -> millrace.GroupRequest
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -1482,13 +1687,23 @@ func file_peer_proto_init() {
 		return
 	}
 	file_client_proto_init()
+	file_groups_proto_init()
+	file_peer_proto_msgTypes[21].OneofWrappers = []any{
+		(*GroupCall_Heartbeat)(nil),
+		(*GroupCall_Leave)(nil),
+		(*GroupCall_Commit)(nil),
+		(*GroupCall_List)(nil),
+		(*GroupCall_Describe)(nil),
+		(*GroupCall_ResetOffsets)(nil),
+		(*GroupCall_Delete)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
