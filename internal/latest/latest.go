@@ -23,6 +23,8 @@ const (
 	// File buffers get this share of the budget, up to maxBlockBytes each.
 	bufferShare   = 8
 	maxBlockBytes = 64 << 10
+	queueLength   = 64
+	queueBytes    = 4 << 10
 )
 
 var errFinished = errors.New("the set of keys is finished or closed")
@@ -34,6 +36,8 @@ type Set struct {
 	hash    func(maphash.Seed, []byte) uint64
 	seed    maphash.Seed   // new for each pass, or the keys of one file would all meet again in one
 	spilled [fanOut]*spool // by this pass
+	queue   []lookup
+	queued  []byte // the queue's keys, end to end
 
 	key       []byte // a buffer
 	forgotten int64
@@ -50,8 +54,9 @@ func New(fsys vfs.FS, scratchDir string, budgetBytes int64) *Set {
 	s := &Set{
 		folder: folder{fsys: fsys, dir: scratchDir, blockBytes: block},
 		hash:   maphash.Bytes,
+		seed:   maphash.MakeSeed(),
 	}
-	s.table.limitBytes = (budget - buffers*block) / slotBytes * slotBytes
+	s.table.limitBytes = (budget - buffers*block - 2*queueBytes) / slotBytes * slotBytes
 	s.table.hash = func(key []byte) uint64 { return s.hash(s.seed, key) }
 	return s
 }
@@ -74,14 +79,41 @@ func (s *Set) Add(key []byte, offset int64, drop bool) error {
 	return s.err
 }
 
-func (s *Set) add(h head, key []byte) (err error) {
-	if s.table.count == 0 {
-		s.seed = maphash.MakeSeed()
-		if err := s.table.reset(len(key)); err != nil {
+// add queues a key, so that the cache misses of several lookups can overlap.
+func (s *Set) add(h head, key []byte) error {
+	if len(s.queue) == queueLength || len(s.queued)+len(key) > queueBytes {
+		if err := s.flush(); err != nil {
 			return err
 		}
 	}
 	hash := s.hash(s.seed, key)
+	if len(key) > queueBytes {
+		return s.place(hash, h, key)
+	}
+	s.queue, s.queued = append(s.queue, lookup{hash, h}), append(s.queued, key...)
+	return nil
+}
+
+func (s *Set) flush() error {
+	queue, keys := s.queue, s.queued
+	s.queue, s.queued = queue[:0], keys[:0]
+	s.table.warm(queue)
+	for _, l := range queue {
+		if err := s.place(l.hash, l.head, keys[:l.keyBytes()]); err != nil {
+			return err
+		}
+		keys = keys[l.keyBytes():]
+	}
+	return nil
+}
+
+// place puts a key in the table or, failing that, in a file.
+func (s *Set) place(hash uint64, h head, key []byte) (err error) {
+	if s.table.count == 0 {
+		if err := s.table.reset(len(key)); err != nil {
+			return err
+		}
+	}
 	if s.table.put(hash, h, key) {
 		return nil
 	}
@@ -113,6 +145,10 @@ func (s *Set) Finish() (*Survivors, error) {
 
 // settle ends the current pass, and makes a further one over each file that it spilled.
 func (s *Set) settle() (*Survivors, error) {
+	if err := s.flush(); err != nil {
+		return nil, err
+	}
+	s.seed = maphash.MakeSeed()
 	kept, forgotten := s.table.drain()
 	s.forgotten = max(s.forgotten, forgotten)
 	resident := &Survivors{sorted: kept}

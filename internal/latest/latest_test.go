@@ -23,7 +23,7 @@ type input struct {
 
 func randomInputs(r *rand.Rand, records, keys, longest int) []input {
 	inputs := make([]input, records)
-	var offset int64
+	offset := r.Int64N(2)<<40 + r.Int64N(2)<<31
 	for i := range inputs {
 		k := r.IntN(keys)
 		var key []byte
@@ -99,8 +99,9 @@ func TestAgainstModel(t *testing.T) {
 		spills                 bool
 	}{
 		{"empty", 1 << 20, 0, 1, 0, ^uint64(0), false},
-		{"in memory", 8 << 20, 30_000, 10_000, 100, ^uint64(0), false},
+		{"in memory", 8 << 20, 60_000, 50_000, 100, ^uint64(0), false},
 		{"spilled", 64 << 10, 30_000, 10_000, 100, ^uint64(0), true},
+		{"spilled from a large table", 2 << 20, 70_000, 200_000, 100, ^uint64(0), true},
 		{"spilled twice", 0, 80_000, 200_000, 100, ^uint64(0), true},
 		{"keys beyond the budget", 64 << 10, 3000, 2000, 100 << 10, ^uint64(0), true},
 		{"longest keys", 64 << 10, 3, 1, 8 << 20, ^uint64(0), false},

@@ -35,6 +35,7 @@ func (h head) write(b []byte) {
 const (
 	slotBytes  = 8
 	firstSlots = 256
+	largeSlots = 1 << 16 // from here on, cache misses matter and huge pages waste little
 )
 
 // table holds the last mark of as many keys as fit in one anonymous mapping. Entries grow up from
@@ -49,6 +50,8 @@ type table struct {
 	count int      // of entries
 	slots []uint64 // the hash's upper half over one plus the entry's position; 0 if free
 	full  bool     // once a key is turned away, all new keys are, so none is both here and elsewhere
+
+	warmth uint64 // never read; it keeps the compiler from removing the loads in warm
 }
 
 // reset empties the table, and makes sure that a first key of the given length fits.
@@ -76,6 +79,36 @@ func (t *table) free() error {
 		return nil
 	}
 	return unix.Munmap(mem)
+}
+
+// lookup is a key that is about to be put.
+type lookup struct {
+	hash uint64
+	head
+}
+
+// warm pulls what the lookups will need into the processor's cache. Its loads do not wait for each
+// other, which makes a large table several times faster.
+func (t *table) warm(lookups []lookup) {
+	if len(t.slots) < largeSlots {
+		return
+	}
+	mask, sum := uint64(len(t.slots)-1), uint64(0)
+	for _, l := range lookups {
+		sum += t.slots[l.hash&mask] + t.slots[(l.hash+3)&mask]
+	}
+	var found [queueLength]uint32
+	for n, l := range lookups {
+		i := l.hash & mask
+		for t.slots[i] != 0 && t.slots[i]>>32 != l.hash>>32 {
+			i = (i + 1) & mask
+		}
+		found[n] = uint32(t.slots[i])
+	}
+	for n, l := range lookups {
+		sum += uint64(t.mem[found[n]] + t.mem[min(int(found[n])+headBytes+l.keyBytes()-2, t.used)])
+	}
+	t.warmth = sum
 }
 
 // put records h as the last word on key, and reports false if the key is new and has no room.
@@ -110,6 +143,9 @@ func (t *table) put(hash uint64, h head, key []byte) bool {
 
 // index builds n slots from the entries alone, so growth never needs the old slots beside the new.
 func (t *table) index(n int) {
+	if n == largeSlots {
+		preferHugePages(t.mem)
+	}
 	tail := t.mem[len(t.mem)-n*slotBytes:]
 	t.slots = unsafe.Slice((*uint64)(unsafe.Pointer(&tail[0])), n) //nolint:gosec // aligned, and within the mapping
 	clear(t.slots)
@@ -142,7 +178,7 @@ func (t *table) drain() (kept []uint64, forgotten int64) {
 		}
 		at += headBytes + h.keyBytes()
 	}
-	t.used, t.count = 0, 0
+	t.slots, t.used, t.count = nil, 0, 0
 	slices.Sort(kept)
 	return kept, forgotten
 }
