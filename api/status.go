@@ -20,7 +20,7 @@ func (a *API) Status(ctx context.Context, _ *wire.Empty) (*wire.ClusterState, er
 	}
 	state, stale := a.refresh(ctx)
 	s := a.survey(ctx, state, nil)
-	resp := &wire.ClusterState{Cluster: self.Cluster, Topics: int32(len(state.Topics))}
+	resp := &wire.ClusterState{Cluster: self.Cluster, Topics: int32(len(state.ClientTopics()))}
 	nodes := a.nodeStatus(s, resp)
 	catalogStatus(s, stale, resp)
 	partitionStatus(s, nodes, resp)
@@ -79,25 +79,30 @@ func catalogStatus(s survey, stale error, resp *wire.ClusterState) {
 
 func partitionStatus(s survey, nodes map[string]*wire.NodeState, resp *wire.ClusterState) {
 	var details []string
+	internal := &wire.ClusterState{} // counts what clients do not see
 	for _, topic := range s.state.Topics {
+		counts, shown := resp, int32(1)
+		if topic.Internal() {
+			counts, shown = internal, 0
+		}
 		for id, p := range topic.Partitions {
 			state, inSync := s.partition(id, p), 0
 			for _, r := range state.Replicas {
-				nodes[r.Node].Replicas++
+				nodes[r.Node].Replicas += shown
 				if r.InSync {
 					inSync++
 				} else if r.Problem != "" && r.Problem != problemNodeDown && r.Problem != problemBehind {
 					details = append(details, fmt.Sprintf("%s/%d on %s: %s", topic.Name, id, r.Node, r.Problem))
 				}
 			}
-			resp.Partitions++
+			counts.Partitions++
 			resp.Survives = min(resp.Survives, int32(inSync-(len(p.Replicas)/2+1)))
 			if state.Leader == "" {
-				resp.Leaderless++
+				counts.Leaderless++
 				continue
 			}
-			if nodes[state.Leader].Leaders++; inSync < len(p.Replicas) {
-				resp.UnderReplicated++
+			if nodes[state.Leader].Leaders += shown; inSync < len(p.Replicas) {
+				counts.UnderReplicated++
 			}
 		}
 	}
@@ -106,6 +111,12 @@ func partitionStatus(s survey, nodes map[string]*wire.NodeState, resp *wire.Clus
 	}
 	if resp.UnderReplicated > 0 {
 		complain(resp, "%d of %d partitions are not fully replicated", resp.UnderReplicated, resp.Partitions)
+	}
+	if internal.Leaderless > 0 {
+		complain(resp, "some consumer groups cannot work: %d of the %d partitions of %s have no leader", internal.Leaderless, internal.Partitions, catalog.GroupsTopic)
+	}
+	if internal.UnderReplicated > 0 {
+		complain(resp, "%d of the %d partitions of %s, which holds the consumer groups, are not fully replicated", internal.UnderReplicated, internal.Partitions, catalog.GroupsTopic)
 	}
 	if more := len(details) - maxReplicaProblems; more > 0 {
 		details = append(details[:maxReplicaProblems], fmt.Sprintf("and %d more replicas; see topic describe", more))

@@ -27,7 +27,7 @@ func (a *API) Metadata(ctx context.Context, req *wire.MetadataRequest) (*wire.Me
 	var topics []*catalog.Topic
 	if req.AllTopics {
 		state, _ = a.refresh(ctx) // without a quorum, the topics that this node knows still work
-		topics = state.Topics
+		topics = state.ClientTopics()
 	} else {
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(req.Topics))) {
 			topic, err := a.topic(ctx, name)
@@ -81,23 +81,29 @@ func (a *API) DeleteTopic(ctx context.Context, req *wire.DeleteTopicRequest) (*w
 	return nil, err
 }
 
-// control says that a change had no effect only if that is true of every attempt.
 func (a *API) control(ctx context.Context, op wire.Op, req proto.Message) (*catalog.State, error) {
-	var doubt error
-	state, err := router.Persist(ctx, controlPatience, func() (*catalog.State, error) {
+	return insist(ctx, func() (*catalog.State, error) {
 		if _, err := a.joined(); err != nil {
 			return nil, err
 		}
-		state, err := a.cfg.Router.Control(ctx, op, req)
+		return a.cfg.Router.Control(ctx, op, req)
+	})
+}
+
+// insist repeats a change for a while, and says that it had no effect only if that is true of every attempt.
+func insist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+	var doubt error
+	result, err := router.Persist(ctx, controlPatience, func() (T, error) {
+		result, err := attempt()
 		if err != nil && wire.AsError(err).Class == wire.Class_CLASS_UNKNOWN {
 			doubt = err
 		}
-		return state, err
+		return result, err
 	})
 	if err != nil && doubt != nil && wire.AsError(err).Class == wire.Class_CLASS_RETRY {
 		err = doubt
 	}
-	return state, err
+	return result, err
 }
 
 func (a *API) putTopic(ctx context.Context, op wire.Op, req proto.Message, rawID []byte) (*wire.Topic, error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace-io/millrace/internal/catalog"
 	"github.com/millrace-io/millrace/internal/consensus"
 	"github.com/millrace-io/millrace/internal/controller"
+	"github.com/millrace-io/millrace/internal/group"
 	"github.com/millrace-io/millrace/internal/replicas"
 	"github.com/millrace-io/millrace/internal/router"
 	"github.com/millrace-io/millrace/internal/wire"
@@ -123,11 +124,12 @@ func (n *Node) run(ctx context.Context, space *replicas.Space) {
 		Cache: raftlog.NewCache(cfg.CacheBytes), Space: space, Logger: cfg.Logger,
 	})
 	control := &controller.Controller{Catalog: n.catalog, Members: n.members, Logger: cfg.Logger}
+	groups := group.NewCoordinator(group.Config{Disk: disk, Catalog: n.catalog, Replica: set.Get, Logger: cfg.Logger})
 	n.router = router.New(router.Config{
-		Disk: disk, Catalog: n.catalog, Replicas: set, Control: control.Do,
+		Disk: disk, Catalog: n.catalog, Replicas: set, Control: control.Do, Groups: groups.Do,
 		Dial: func(ctx context.Context, disk uint64) (*wire.Conn, error) { return n.dial(ctx, disk, 2*tuning.Ping) },
 	})
-	for _, task := range []func(context.Context){n.enterCluster, space.Run, set.Run, control.Run, n.router.Run} {
+	for _, task := range []func(context.Context){n.enterCluster, space.Run, set.Run, control.Run, groups.Run, n.router.Run} {
 		n.tasks.Go(func() { task(ctx) })
 	}
 	n.tasks.Go(func() { n.peerServer().Serve(ctx, n.raft) })

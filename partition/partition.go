@@ -74,14 +74,19 @@ func (p *Partition) notLeader() error {
 // Batches get their offsets in the order of the calls. It does not block, and
 // nor may done, which is called once: when a majority has the batch on disk, or with an error.
 func (p *Partition) Produce(b record.Batch, done func(base int64, err error)) {
+	p.produce(nil, b, p.cfg.Room, done)
+}
+
+// produce appends in one term only or, given nil, in the present one.
+func (p *Partition) produce(only *term, b record.Batch, room func(bytes int) error, done func(base int64, err error)) {
 	p.mu.Lock()
 	t := p.term
-	if t == nil || !t.Open() {
+	if t == nil || !t.Open() || (only != nil && t != only) {
 		p.mu.Unlock()
 		done(0, p.notLeader())
 		return
 	}
-	base, err := t.sequencer.accept(b, &p.tables, t.clockStart+time.Since(t.began).Milliseconds(), p.cfg.Room)
+	base, err := t.sequencer.accept(b, &p.tables, t.clockStart+time.Since(t.began).Milliseconds(), room)
 	if err != nil || base < p.tables.End {
 		p.mu.Unlock()
 		done(base, err)

@@ -38,6 +38,20 @@ func Handler(ctx context.Context, a *api.API) func(*wire.Request) {
 			wire.Answer(r, a.Status)
 		case wire.Op_OP_VERIFY:
 			wire.Answer(r, a.Verify)
+		case wire.Op_OP_GROUP_HEARTBEAT:
+			wire.Answer(r, a.GroupHeartbeat)
+		case wire.Op_OP_GROUP_LEAVE:
+			wire.Answer(r, a.LeaveGroup)
+		case wire.Op_OP_GROUP_COMMIT:
+			wire.Answer(r, a.CommitOffsets)
+		case wire.Op_OP_GROUP_LIST:
+			wire.Answer(r, a.ListGroups)
+		case wire.Op_OP_GROUP_DESCRIBE:
+			wire.Answer(r, a.DescribeGroup)
+		case wire.Op_OP_GROUP_RESET:
+			wire.Answer(r, a.ResetGroup)
+		case wire.Op_OP_GROUP_DELETE:
+			wire.Answer(r, a.DeleteGroup)
 		default:
 			r.Reply(wire.Response{}, wire.Errorf(wire.Code_CODE_UNSUPPORTED, "this node knows no operation %d for clients", r.Op))
 		}

@@ -50,7 +50,7 @@ func planAlter(state *catalog.State, req *wire.AlterTopicRequest, up func(uint64
 	if err != nil {
 		return nil, err
 	}
-	old := state.Topic(id)
+	old := clientTopic(state, id)
 	if old == nil {
 		return nil, errDeleted
 	}
@@ -103,7 +103,7 @@ func planDelete(state *catalog.State, req *wire.DeleteTopicRequest) (*catalog.Co
 	switch {
 	case err != nil || state.Deleted[id]:
 		return nil, err
-	case state.Topic(id) == nil:
+	case clientTopic(state, id) == nil:
 		return nil, errDeleted
 	}
 	return &catalog.Command{Delete: &id}, nil

@@ -23,6 +23,8 @@ type Config struct {
 	// Control carries out a request on the node that leads the catalog, and returns a revision that holds its outcome.
 	Control func(context.Context, proto.Message) (uint64, error)
 	Dial    func(ctx context.Context, disk uint64) (*wire.Conn, error)
+	// Groups carries out a call on the node that coordinates its consumer group.
+	Groups func(context.Context, *wire.GroupCall) (proto.Message, error)
 }
 
 // Router keeps a connection of its own to every node, so that clients' traffic never delays Raft's.

@@ -1,0 +1,129 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/group"
+	"github.com/millrace-io/millrace/internal/router"
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/record"
+)
+
+// GroupHeartbeat joins a group or stays in it, and waits for the member's assignment to change.
+func (a *API) GroupHeartbeat(ctx context.Context, req *wire.GroupHeartbeatRequest) (*wire.GroupHeartbeatResponse, error) {
+	resp := &wire.GroupHeartbeatResponse{}
+	return resp, a.coordinate(ctx, &wire.GroupCall{Request: &wire.GroupCall_Heartbeat{Heartbeat: req}}, resp)
+}
+
+// LeaveGroup removes a member, and frees its partitions.
+func (a *API) LeaveGroup(ctx context.Context, req *wire.GroupLeaveRequest) (*wire.Empty, error) {
+	return nil, a.coordinate(ctx, &wire.GroupCall{Request: &wire.GroupCall_Leave{Leave: req}}, &wire.Empty{})
+}
+
+// CommitOffsets stores the offsets of the partitions that a member holds.
+func (a *API) CommitOffsets(ctx context.Context, req *wire.GroupCommitRequest) (*wire.GroupCommitResponse, error) {
+	resp := &wire.GroupCommitResponse{}
+	return resp, a.coordinate(ctx, &wire.GroupCall{Request: &wire.GroupCall_Commit{Commit: req}}, resp)
+}
+
+// DescribeGroup reports a group's members and offsets.
+func (a *API) DescribeGroup(ctx context.Context, req *wire.GroupRequest) (*wire.GroupState, error) {
+	resp := &wire.GroupState{}
+	return resp, a.coordinate(ctx, &wire.GroupCall{Request: &wire.GroupCall_Describe{Describe: req}}, resp)
+}
+
+// ResetGroup sets offsets of a group that has no members.
+func (a *API) ResetGroup(ctx context.Context, req *wire.GroupResetRequest) (*wire.Empty, error) {
+	for _, t := range req.Offsets {
+		for _, p := range t.Partitions {
+			if _, err := a.target(ctx, &wire.Partition{TopicId: t.TopicId, Id: p.Partition}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return nil, a.coordinate(ctx, &wire.GroupCall{Request: &wire.GroupCall_ResetOffsets{ResetOffsets: req}}, &wire.Empty{})
+}
+
+// DeleteGroup deletes the offsets of a group that has no members.
+func (a *API) DeleteGroup(ctx context.Context, req *wire.GroupRequest) (*wire.Empty, error) {
+	return nil, a.coordinate(ctx, &wire.GroupCall{Request: &wire.GroupCall_Delete{Delete: req}}, &wire.Empty{})
+}
+
+// ListGroups returns every group, or fails if any coordinator cannot answer.
+func (a *API) ListGroups(ctx context.Context, _ *wire.Empty) (*wire.GroupList, error) {
+	call := &wire.GroupCall{Request: &wire.GroupCall_List{List: &wire.Empty{}}}
+	topic, err := a.groupsTopic(ctx, false)
+	if topic == nil {
+		return &wire.GroupList{}, err
+	}
+	lists := make([]wire.GroupList, len(topic.Partitions))
+	asking, ctx := errgroup.WithContext(ctx)
+	for id := range lists {
+		asking.Go(func() error { return a.callCoordinator(ctx, topic, id, call, &lists[id]) })
+	}
+	if err := asking.Wait(); err != nil {
+		return nil, err
+	}
+	resp := &wire.GroupList{}
+	for id := range lists {
+		resp.Groups = append(resp.Groups, lists[id].Groups...)
+	}
+	slices.SortFunc(resp.Groups, func(a, b *wire.GroupSummary) int { return cmp.Compare(a.Name, b.Name) })
+	return resp, nil
+}
+
+func (a *API) coordinate(ctx context.Context, call *wire.GroupCall, reply proto.Message) error {
+	if err := group.Check(call); err != nil {
+		return err
+	}
+	joins := call.GetHeartbeat() != nil && call.GetHeartbeat().Epoch == 0
+	topic, err := a.groupsTopic(ctx, joins || call.GetResetOffsets() != nil)
+	if err != nil {
+		return err
+	} else if topic == nil { // no group has ever existed
+		none := group.NewState()
+		none.Tick(time.Now(), a.cfg.Catalog.State())
+		_, err := none.Do(call)
+		return err
+	}
+	if joins || call.GetDescribe() != nil {
+		// So that the answer covers a topic that was made or deleted just before. Without a quorum, groups work with what is known.
+		state, _ := a.refresh(ctx)
+		call.Revision = state.Revision
+	}
+	return a.callCoordinator(ctx, topic, record.PartitionFor([]byte(group.Name(call)), len(topic.Partitions)), call, reply)
+}
+
+// groupsTopic returns the topic that holds the groups, or nil if it is not to be created and does not exist.
+func (a *API) groupsTopic(ctx context.Context, create bool) (*catalog.Topic, error) {
+	state, err := a.joined()
+	switch {
+	case err != nil || state.Named(catalog.GroupsTopic) != nil:
+	case create:
+		state, err = a.control(ctx, wire.Op_OP_CREATE_GROUPS_TOPIC, &wire.CreateGroupsTopicRequest{})
+	default:
+		state, err = a.refresh(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return state.Named(catalog.GroupsTopic), nil
+}
+
+func (a *API) callCoordinator(ctx context.Context, topic *catalog.Topic, id int, call *wire.GroupCall, reply proto.Message) error {
+	_, err := insist(ctx, func() (struct{}, error) {
+		err := a.cfg.Router.Group(ctx, router.Target{Topic: topic, ID: int32(id), Forward: true}, call, reply)
+		if wire.HasCode(err, wire.Code_CODE_NOT_LEADER) {
+			err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "there is no group coordinator: %v", err)
+		}
+		return struct{}{}, err
+	})
+	return err
+}
