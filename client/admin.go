@@ -124,12 +124,7 @@ func (c *Client) Offsets(ctx context.Context, topic string, partition int) (Offs
 
 // OffsetAt finds the first record of a partition whose timestamp is at or later, or else the end.
 func (c *Client) OffsetAt(ctx context.Context, topic string, partition int, at time.Time) (int64, error) {
-	t, err := c.openPartition(ctx, topic, partition)
-	if err != nil {
-		return 0, err
-	}
-	reply, err := t.offsets(ctx, partition, new(at.UnixMilli()))
-	return reply.AtTime, err
+	return c.Locate(ctx, topic, partition, AtTime(at))
 }
 
 // Lag says how far behind a reader is whose next offset in a partition is the given one.

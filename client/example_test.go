@@ -86,3 +86,53 @@ func ExampleClassOf() {
 	fmt.Println(errors.Is(err, client.ErrUnknownTopic), client.ClassOf(err))
 	// Output: true refused
 }
+
+func ExampleMissedError() {
+	ctx, c, stop := startWithTopic("events", "started", "tripped", "reset")
+	defer stop()
+
+	_, err := c.Trim(ctx, "events", 0, 2)
+	check(err)
+
+	for r, err := range c.Read(ctx, "events", client.ReadConfig{}) {
+		if missed, ok := errors.AsType[*client.MissedError](err); ok {
+			fmt.Println("lost offsets from", missed.From, "up to", missed.To)
+			continue
+		}
+		check(err)
+		fmt.Printf("%d %s\n", r.Offset, r.Value)
+	}
+	// Output: 2 reset
+}
+
+func ExampleTopic_Watch() {
+	ctx, c, stop := startWithTopic("valves")
+	defer stop()
+
+	valves := client.NewTopic("valves", client.String, client.String)
+	_, err := valves.Send(ctx, c, "v1", "open")
+	check(err)
+
+	var saved client.Bookmark
+	for change, err := range valves.Watch(ctx, c) {
+		check(err)
+		if saved = change.Bookmark(); change.Kind == client.CaughtUp {
+			break
+		}
+		fmt.Println(change.Kind, change.Key, change.Value)
+	}
+
+	_, err = valves.Delete(ctx, c, "v1")
+	check(err)
+
+	for change, err := range valves.WatchWith(ctx, c, client.WatchConfig{Resume: saved}) {
+		check(err)
+		if change.Kind == client.CaughtUp {
+			break
+		}
+		fmt.Println(change.Kind, change.Key)
+	}
+	// Output:
+	// current v1 open
+	// deleted v1
+}

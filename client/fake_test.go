@@ -40,6 +40,7 @@ type fakeLog struct {
 	leader    int32
 	batches   []record.Batch
 	end       int64
+	compacted int64
 	producers map[int64][]record.Batch // the last five of each
 }
 
@@ -249,11 +250,11 @@ func (f *fake) subscribe(ctx context.Context, node int32, r *wire.Request) error
 		}
 		f.mu.Lock()
 		l := f.logs[q.Partition.Id]
-		batches, end, appended, err := l.batches, l.end, f.appended.wait(), l.checkLeader(node, q.Partition)
+		batches, end, compacted, appended, err := l.batches, l.end, l.compacted, f.appended.wait(), l.checkLeader(node, q.Partition)
 		f.mu.Unlock()
 		if i := slices.IndexFunc(batches, func(b record.Batch) bool { return b.EndOffset() > next }); err == nil && i >= 0 {
 			next = batches[i].EndOffset()
-			err = r.Push(wire.Response{Header: &wire.Records{Next: next, End: end}, Body: [][]byte{batches[i]}})
+			err = r.Push(wire.Response{Header: &wire.Records{Next: next, End: end, Compacted: compacted}, Body: [][]byte{batches[i]}})
 		} else if err == nil {
 			select {
 			case <-appended:

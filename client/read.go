@@ -37,6 +37,41 @@ func AtOffset(offset int64) Origin { return Origin{kind: fromOffset, offset: off
 // AtTime is the first record whose timestamp is t or later, or else the end.
 func AtTime(t time.Time) Origin { return Origin{kind: fromTime, time: t} }
 
+// Locate returns the offset in a partition at which a read from an origin would now begin.
+func (c *Client) Locate(ctx context.Context, topic string, partition int, from Origin) (int64, error) {
+	t, err := c.openPartition(ctx, topic, partition)
+	if err != nil {
+		return 0, err
+	}
+	offset, _, err := t.locate(ctx, partition, from)
+	return offset, err
+}
+
+func (t *topic) locate(ctx context.Context, partition int, from Origin) (offset, end int64, err error) {
+	var millis *int64
+	if from.kind == fromTime {
+		millis = new(from.time.UnixMilli())
+	}
+	bounds, err := t.offsets(ctx, partition, millis)
+	if err != nil {
+		return 0, 0, err
+	}
+	switch from.kind {
+	case fromStart:
+		offset = bounds.Start
+	case fromEnd:
+		offset = bounds.End
+	case fromTime:
+		offset = bounds.AtTime
+	case fromOffset, fromSaved:
+		if offset = from.offset; offset < bounds.Start && from.kind == fromOffset || offset > bounds.End {
+			return 0, 0, fail(Refused, ErrOutOfRange, "offset %d is out of range: partition %d of topic %q starts at %d and ends at %d",
+				offset, partition, t.name, bounds.Start, bounds.End)
+		}
+	}
+	return offset, bounds.End, nil
+}
+
 // ReadConfig says what to read. Its zero value reads all that a topic now holds.
 type ReadConfig struct {
 	// Partitions to read; none means all.
@@ -86,6 +121,8 @@ type Chunk struct {
 	missed    bool  // these offsets were deleted before they could be read
 	forgotten int64 // tombstones may be missing below this offset
 	caughtUp  bool  // it reaches the subscriber's goal
+
+	claim *claim // in a group, the hold under which it was read
 }
 
 // Records yields the chunk's records. An error, which means damage, is the last thing yielded.

@@ -57,31 +57,14 @@ func (s *subscriber) run(ctx context.Context, from Origin) error {
 }
 
 func (s *subscriber) seek(ctx context.Context, from Origin) error {
-	var millis *int64
-	if from.kind == fromTime {
-		millis = new(from.time.UnixMilli())
-	}
-	bounds, err := s.topic.offsets(ctx, s.partition, millis)
+	next, end, err := s.topic.locate(ctx, s.partition, from)
 	for s.follow && ClassOf(err) == Retry && ctx.Err() == nil {
-		bounds, err = s.topic.offsets(ctx, s.partition, millis)
+		next, end, err = s.topic.locate(ctx, s.partition, from)
 	}
 	if err != nil {
 		return err
 	}
-	s.end, s.goal, s.floating = bounds.End, bounds.End, from.kind == fromStart
-	switch from.kind {
-	case fromStart:
-		s.next = bounds.Start
-	case fromEnd:
-		s.next = bounds.End
-	case fromTime:
-		s.next = bounds.AtTime
-	case fromOffset, fromSaved:
-		if s.next = from.offset; s.next < bounds.Start && from.kind == fromOffset || s.next > bounds.End {
-			return fail(Refused, ErrOutOfRange, "offset %d is out of range: partition %d of topic %q starts at %d and ends at %d",
-				s.next, s.partition, s.topic.name, bounds.Start, bounds.End)
-		}
-	}
+	s.next, s.end, s.goal, s.floating = next, end, end, from.kind == fromStart
 	if s.table {
 		_, err = s.pass(ctx, Chunk{to: s.next}, true)
 	}
@@ -90,7 +73,7 @@ func (s *subscriber) seek(ctx context.Context, from Origin) error {
 
 // overtaken moves on to the partition's new start.
 func (s *subscriber) overtaken(ctx context.Context, start int64) error {
-	if s.floating && !s.table {
+	if s.floating {
 		return s.seek(ctx, Start())
 	}
 	if !s.follow && !s.table {
@@ -200,8 +183,9 @@ func (s *subscriber) enqueue(ctx context.Context, m wire.Message, mayWait bool) 
 // pass queues a chunk that begins at the next offset.
 func (s *subscriber) pass(ctx context.Context, chunk Chunk, mayWait bool) (queued bool, err error) {
 	chunk.Partition, chunk.from, chunk.caughtUp = s.partition, s.next, chunk.to >= s.goal
+	chunk.claim = s.claim
 	switch {
-	case len(chunk.batches) == 0 && !chunk.missed && !s.table:
+	case len(chunk.batches) == 0 && !chunk.missed && !s.table && s.claim == nil:
 	case mayWait && s.room.Acquire(ctx, chunk.cost()) == nil, s.room.TryAcquire(chunk.cost()):
 		s.queue <- chunk
 	default:

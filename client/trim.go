@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -35,8 +36,8 @@ func (c *Client) TrimBeforeTime(ctx context.Context, topic string, at time.Time)
 	}
 	cuts := make([]Position, t.partitions.Load())
 	err = inParallel(ctx, len(cuts), func(ctx context.Context, p int) error {
-		reply, err := t.offsets(ctx, p, new(at.UnixMilli()))
-		cuts[p] = Position{Partition: p, Offset: reply.AtTime}
+		offset, _, err := t.locate(ctx, p, AtTime(at))
+		cuts[p] = Position{Partition: p, Offset: offset}
 		return err
 	})
 	if err != nil {
@@ -66,14 +67,21 @@ func (c *Client) TrimTopic(ctx context.Context, topic TopicInfo, before []Positi
 
 func (t *topic) trimAll(ctx context.Context, cuts []Position) ([]Offsets, error) {
 	bounds := make([]Offsets, len(cuts))
+	var begun atomic.Bool // some records may be gone
 	err := inParallel(ctx, len(cuts), func(ctx context.Context, i int) (err error) {
 		bounds[i], err = t.trim(ctx, cuts[i].Partition, cuts[i].Offset)
+		if err == nil || ClassOf(err) == OutcomeUnknown {
+			begun.Store(true)
+		}
 		return err
 	})
-	if err != nil {
-		return nil, conclude(err, len(cuts) > 1 || ClassOf(err) == OutcomeUnknown)
+	switch {
+	case err == nil:
+		return bounds, nil
+	case ClassOf(err) == OutcomeUnknown:
+		return nil, err
 	}
-	return bounds, nil
+	return nil, conclude(err, begun.Load())
 }
 
 func (t *topic) trim(ctx context.Context, partition int, before int64) (Offsets, error) {

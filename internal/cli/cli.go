@@ -88,7 +88,7 @@ func (a *app) commands() *cli.Command {
 		Usage: "a replicated, durable log",
 		Subcommands: []*cli.Command{
 			a.devCommand(), a.serveCommand(), a.statusCommand(), a.topicCommand(), a.produceCommand(),
-			a.consumeCommand(), a.verifyCommand(), a.benchCommand(), a.configCommand(), a.versionCommand(),
+			a.consumeCommand(), a.tableCommand(), a.verifyCommand(), a.benchCommand(), a.configCommand(), a.versionCommand(),
 			a.completionCommand(),
 		},
 	}

@@ -34,6 +34,8 @@ func switchFlag(name, usage string, target *bool, aliases ...string) cli.Flag {
 
 func (a *app) jsonFlag() cli.Flag { return switchFlag("json", "print JSON", &a.json) }
 
+func yesFlag(target *bool) cli.Flag { return switchFlag("yes", "do not ask first", target, "y") }
+
 func partitionFlag(usage string, target **int) cli.Flag {
 	return valueFlag("partition", usage, "", target, func(s string) (*int, error) {
 		p, err := between(0, math.MaxInt32)(s)

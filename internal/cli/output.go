@@ -124,7 +124,8 @@ func (a *app) confirm(ctx context.Context, warning string) error {
 	if !a.stdinTTY {
 		return usagef("%s\nThere is no terminal to ask on; add --yes to go ahead.", warning)
 	}
-	fmt.Fprintf(a.stderr, "%s\nGo ahead? [y/N] ", escape(warning))
+	a.note("%s", warning)
+	fmt.Fprint(a.stderr, "Go ahead? [y/N] ")
 	answer := bufio.NewScanner(newInterruptible(ctx, a.stdin))
 	answer.Scan()
 	if word := strings.ToLower(strings.TrimSpace(answer.Text())); answer.Err() != nil || (word != "y" && word != "yes") {

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -12,7 +14,7 @@ import (
 
 func (a *app) topicCommand() *cli.Command {
 	return group("topic", "create, inspect, change and delete topics",
-		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicDelete())
+		a.topicCreate(), a.topicList(), a.topicDescribe(), a.topicAlter(), a.topicTrim(), a.topicCompact(), a.topicDelete())
 }
 
 func setFlag(settings *map[string]string) cli.Flag {
@@ -25,7 +27,7 @@ func setFlag(settings *map[string]string) cli.Flag {
 	}
 }
 
-// parseSettings turns sizes such as 2MiB into the plain numbers that Kafka's names take.
+// parseSettings turns sizes such as 2MiB, and durations such as 7d, into the plain numbers that Kafka's names take.
 func parseSettings(pairs []string) (map[string]string, error) {
 	settings := map[string]string{}
 	for _, pair := range pairs {
@@ -37,65 +39,100 @@ func parseSettings(pairs []string) (map[string]string, error) {
 		if _, repeated := settings[key]; repeated {
 			return nil, usagef("--set: %s is given twice; keep one", key)
 		}
-		if strings.HasSuffix(key, ".bytes") && value != "-1" {
-			n, err := units.ParseBytes(value)
-			if err != nil {
-				return nil, usagef("--set %s: %w", key, err)
-			}
-			value = fmt.Sprint(n)
+		var err error
+		if settings[key], err = plainSetting(key, value); err != nil {
+			return nil, usagef("--set %s: %w", key, err)
 		}
-		settings[key] = value
 	}
 	return settings, nil
 }
 
+func plainSetting(key, value string) (string, error) {
+	_, notNumber := strconv.ParseInt(value, 10, 64)
+	switch {
+	case notNumber == nil:
+	case value == forever && strings.HasPrefix(key, "retention."):
+		return fmt.Sprint(unlimited), nil
+	case strings.HasSuffix(key, ".bytes"):
+		n, err := units.ParseBytes(value)
+		return fmt.Sprint(n), err
+	case strings.HasSuffix(key, ".ms"):
+		return parseMillis(value)
+	}
+	return value, nil
+}
+
 func (a *app) topicCreate() *cli.Command {
 	var spec client.TopicSpec
+	var keep keepFlags
 	return a.clusterCommand(cli.Command{
 		Name: "create", ArgsUsage: "NAME", Usage: "create a topic",
 		Flags: []cli.Flag{
 			valueFlag("partitions", "split the topic into `N` ordered logs", "1", &spec.Partitions, positive),
 			valueFlag("replicas", "keep `N` copies", "3, or every node of a smaller cluster", &spec.Replicas, positive),
-			setFlag(&spec.Settings), a.jsonFlag(),
+			keep.compactFlag(), keep.retentionFlag(forever), setFlag(&spec.Settings), a.jsonFlag(),
 		},
 	}, func(c *cli.Context, cluster *client.Client) error {
-		spec.Name = c.Args().First()
+		settings, err := keep.settings(nil, spec.Settings, nil)
+		if err != nil {
+			return err
+		}
+		spec.Name, spec.Settings = c.Args().First(), settings
 		t, err := cluster.CreateTopic(c.Context, spec)
 		if err != nil {
 			return err
 		}
 		return a.show(summarize(t), func() {
 			a.say("Created topic %s in cluster %s: %s.", t.Name, cluster.Cluster(), shape(t))
-			a.say("It keeps every record until you delete the topic.")
+			a.say("%s", policyOf(t.Settings))
 		})
 	})
 }
 
 func (a *app) topicAlter() *cli.Command {
 	var change client.TopicChange
+	var keep keepFlags
+	var yes bool
 	return a.clusterCommand(cli.Command{
 		Name: "alter", ArgsUsage: "NAME", Usage: "add partitions or replicas, or change settings",
 		Flags: []cli.Flag{
 			valueFlag("partitions", "raise the number of partitions to `N`, which changes where keys go", "", &change.Partitions, positive),
 			valueFlag("replicas", "raise the number of copies to `N`", "", &change.Replicas, positive),
-			setFlag(&change.Set),
+			keep.compactFlag(), keep.retentionFlag(""), setFlag(&change.Set),
 			&cli.StringSliceFlag{Name: "unset", Usage: "return the setting `KEY` to its default; may be repeated"},
-			a.jsonFlag(),
+			yesFlag(&yes), a.jsonFlag(),
 		},
 		Before: func(c *cli.Context) error {
-			if !c.IsSet("partitions") && !c.IsSet("replicas") && !c.IsSet("set") && !c.IsSet("unset") {
-				return usagef("nothing to change; give --partitions, --replicas, --set or --unset")
+			if !slices.ContainsFunc([]string{"partitions", "replicas", "compact", "retention", "set", "unset"}, c.IsSet) {
+				return usagef("nothing to change; give --partitions, --replicas, --compact, --retention, --set or --unset")
 			}
 			return nil
 		},
 	}, func(c *cli.Context, cluster *client.Client) error {
-		change.Unset = c.StringSlice("unset")
-		t, err := cluster.AlterTopic(c.Context, c.Args().First(), change)
+		state, err := cluster.DescribeTopic(c.Context, c.Args().First())
+		if err != nil {
+			return err
+		}
+		old := state.Topic
+		change.ID, change.Unset = old.ID, c.StringSlice("unset")
+		if change.Set, err = keep.settings(old.Settings, change.Set, change.Unset); err != nil {
+			return err
+		}
+		losses := policyOf(changed(old.Settings, change.Set, change.Unset)).losses(policyOf(old.Settings))
+		if len(losses) > 0 && !yes {
+			warning := fmt.Sprintf("Topic %s in cluster %s holds %s. This change deletes, now and from now on:\n- %s\nWhat is deleted cannot be brought back.",
+				old.Name, cluster.Cluster(), contents(state), strings.Join(losses, "\n- "))
+			if err := a.confirm(c.Context, warning); err != nil {
+				return err
+			}
+		}
+		t, err := cluster.AlterTopic(c.Context, old.Name, change)
 		if err != nil {
 			return err
 		}
 		return a.show(summarize(t), func() {
-			a.say("Altered topic %s in cluster %s: %s.\n", t.Name, cluster.Cluster(), shape(t))
+			a.say("Altered topic %s in cluster %s: %s.", t.Name, cluster.Cluster(), shape(t))
+			a.say("%s\n", policyOf(t.Settings))
 			a.settingsTable(t)
 		})
 	})
@@ -105,7 +142,7 @@ func (a *app) topicDelete() *cli.Command {
 	var yes bool
 	return a.clusterCommand(cli.Command{
 		Name: "delete", ArgsUsage: "NAME", Usage: "delete a topic and all its records",
-		Flags: []cli.Flag{switchFlag("yes", "do not ask first", &yes, "y"), a.jsonFlag()},
+		Flags: []cli.Flag{yesFlag(&yes), a.jsonFlag()},
 	}, func(c *cli.Context, cluster *client.Client) error {
 		name := c.Args().First()
 		state, err := cluster.DescribeTopic(c.Context, name)
@@ -136,5 +173,9 @@ func contents(t client.TopicState) string {
 			bound = "at least "
 		}
 	}
-	return fmt.Sprintf("%s%s (%s) in %s", bound, plural(records, "record"), units.FormatBytes(bytes), plural(len(t.Partitions), "partition"))
+	amount := fmt.Sprintf("%s (%s)", plural(records, "record"), units.FormatBytes(bytes))
+	if policyOf(t.Topic.Settings).compact { // its offsets have gaps
+		amount = units.FormatBytes(bytes) + " of records"
+	}
+	return fmt.Sprintf("%s%s in %s", bound, amount, plural(len(t.Partitions), "partition"))
 }

@@ -111,7 +111,8 @@ func (a *app) topicDescribe() *cli.Command {
 			})
 		}
 		return a.show(result, func() {
-			a.say("Topic %s holds %s, with %s of each.\n", result.Name, contents(state), plural(result.Replicas, "replica"))
+			a.say("Topic %s holds %s, with %s of each.", result.Name, contents(state), plural(result.Replicas, "replica"))
+			a.say("%s\n", policyOf(state.Topic.Settings))
 			a.table("PARTITION\tLEADER\tREPLICAS\tSTART\tEND\tSIZE\tPROBLEMS", rows)
 			a.say("")
 			a.settingsTable(state.Topic)
