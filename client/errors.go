@@ -131,6 +131,11 @@ var causes = map[wire.Code]error{
 	wire.Code_CODE_OUTCOME_UNKNOWN:   ErrUnavailable,
 	wire.Code_CODE_WRONG_CLUSTER:     ErrWrongCluster,
 	wire.Code_CODE_DAMAGED:           ErrUnavailable,
+	wire.Code_CODE_UNKNOWN_GROUP:     ErrUnknownGroup,
+	wire.Code_CODE_UNKNOWN_MEMBER:    ErrRevoked,
+	wire.Code_CODE_MEMBER_FENCED:     ErrReplaced,
+	wire.Code_CODE_GROUP_NOT_EMPTY:   ErrGroupNotEmpty,
+	wire.Code_CODE_GROUP_LIMIT:       ErrGroupLimit,
 }
 
 // translate gives an error from a connection its class and cause.

@@ -26,6 +26,7 @@ type reader struct {
 	// table is for a reader who builds the latest value of each key. It also gets chunks without
 	// records, the first of which says where the partition begins.
 	table bool
+	claim *claim     // for a group's member, who also gets chunks without records
 	queue chan Chunk // never full, because room runs out first
 	room  *semaphore.Weighted
 	slots *semaphore.Weighted

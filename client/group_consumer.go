@@ -1,0 +1,247 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace-io/millrace/internal/wire"
+)
+
+const (
+	defaultCommitInterval = time.Second
+	defaultSessionTimeout = 10 * time.Second
+	defaultReleaseTimeout = time.Minute
+	minGroupTimeout       = 100 * time.Millisecond
+	maxGroupTimeout       = time.Hour
+	farewellTimeout       = 10 * time.Second // for the last commit and the leave
+)
+
+// consumer is one loop over a group's records. It becomes a new member each time that it is fenced.
+type consumer struct {
+	client           *Client
+	group            Group
+	topics, patterns []string
+	existing         map[string]int // partitions by topic ID, when the loop began
+	reader           *reader        // each claim reads through a copy, and so shares its queue and bounds
+
+	wake chan struct{} // for the loop
+	// attention is set when the loop must take mu before its next record. That is all that it checks otherwise.
+	attention atomic.Bool
+
+	mu      sync.Mutex // also guards members and claims
+	member  *member
+	busy    *claim // the one whose record is in the loop's body
+	err     error  // ends the loop
+	changed signal // a claim has found its first position
+}
+
+func (g Group) withDefaults() (Group, error) {
+	g.CommitInterval = cmp.Or(g.CommitInterval, defaultCommitInterval)
+	g.SessionTimeout = cmp.Or(g.SessionTimeout, defaultSessionTimeout)
+	g.ReleaseTimeout = cmp.Or(g.ReleaseTimeout, defaultReleaseTimeout)
+	switch {
+	case g.Name == "":
+		return g, fail(Refused, ErrInvalid, "the group needs a name")
+	case g.CommitInterval < 0:
+		return g, fail(Refused, ErrInvalid, "the commit interval must not be negative")
+	case min(g.SessionTimeout, g.ReleaseTimeout) < minGroupTimeout, max(g.SessionTimeout, g.ReleaseTimeout) > maxGroupTimeout:
+		return g, fail(Refused, ErrInvalid, "the session and release time-outs must be from 100ms to 1h")
+	}
+	return g, nil
+}
+
+func (c *Client) newConsumer(ctx context.Context, g Group, topics []string) (*consumer, error) {
+	g, err := g.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if len(topics) == 0 {
+		return nil, fail(Refused, ErrInvalid, "name a topic or a pattern for group %q to read", g.Name)
+	}
+	con := &consumer{client: c, group: g, existing: map[string]int{}, reader: newReader(nil, !g.StopAtEnd), wake: make(chan struct{}, 1)}
+	for _, name := range topics {
+		if strings.ContainsAny(name, "*?[") {
+			con.patterns = append(con.patterns, name)
+		} else {
+			con.topics = append(con.topics, name)
+		}
+	}
+	// The coordinator would wait for a misspelt topic for ever.
+	found, err := c.metadata(ctx, &wire.MetadataRequest{Topics: con.topics})
+	if err == nil && len(con.patterns) > 0 {
+		found, err = c.metadata(ctx, &wire.MetadataRequest{AllTopics: true})
+	}
+	for _, t := range found {
+		con.existing[string(t.Id)] = len(t.Leaders)
+	}
+	return con, err
+}
+
+// taker hands a chunk, or its *MissedError, to the caller's loop. It returns false if that has ended.
+type taker func(*consumer, GroupChunk, error) bool
+
+var errLoopEnded = errors.New("the caller's loop has ended")
+
+// consume returns the error that is yet to be yielded, if there is anyone to yield it to.
+func (c *Client) consume(ctx context.Context, g Group, topics []string, take taker) (err error) {
+	con, err := c.newConsumer(ctx, g, topics)
+	if err != nil {
+		return err
+	}
+	// Membership outlives ctx by the last commit.
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	con.member = con.newMember()
+	var task sync.WaitGroup
+	task.Go(func() { con.stayJoined(running) })
+	defer func() {
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(c.timeout, farewellTimeout))
+		defer cancel()
+		unsaved := con.lastCommit(grace)
+		stop()
+		task.Wait()
+		con.member.leave(grace)
+		if errors.Is(err, errLoopEnded) {
+			err = nil
+		} else if unsaved != nil && (err == nil || ctx.Err() != nil) {
+			err = fail(ClassOf(unsaved), unsaved, "the last commit of group %q failed, so some records may come again: %v", g.Name, unsaved)
+		}
+	}()
+	return con.loop(ctx, take)
+}
+
+func (c *consumer) loop(ctx context.Context, take taker) error {
+	queue := c.reader.queue
+	for ctx.Err() == nil {
+		if drained, err := c.state(); err != nil || drained && len(queue) == 0 {
+			return err
+		}
+		select {
+		case chunk := <-queue:
+			c.reader.room.Release(chunk.cost())
+			if !c.offer(ctx, chunk, take) {
+				return errLoopEnded
+			}
+		case <-c.wake:
+		case <-ctx.Done():
+		}
+	}
+	return interrupted(ctx, nil)
+}
+
+// state reports whether nothing more will be queued, or why the loop must end.
+func (c *consumer) state() (drained bool, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	m := c.member
+	return c.group.StopAtEnd && !m.ended && m.epoch > 0 && m.pending == 0 && m.reading == 0, c.err
+}
+
+func (c *consumer) offer(ctx context.Context, chunk Chunk, take taker) bool {
+	cl := chunk.claim
+	if !c.enter(ctx, cl) {
+		return true
+	}
+	t, more := cl.topic, true
+	offered := GroupChunk{Topic: t.name, Partition: cl.partition, Receipt: Receipt{cl, chunk.to}, chunk: chunk}
+	if chunk.missed {
+		more = take(c, offered, t.missed(chunk))
+	} else if len(chunk.batches) > 0 {
+		more = take(c, offered, nil)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if more && c.busy == cl { // else the chunk was cut short
+		if cl.gap.from, cl.gap.to = cl.delivered, chunk.to; !c.group.Manual {
+			cl.markDone(chunk.to)
+		}
+	}
+	c.idleLocked()
+	return more
+}
+
+// deliver yields a chunk's records until its partition is revoked. It returns false if the caller's loop has ended.
+func (c *consumer) deliver(ctx context.Context, chunk GroupChunk, yield func(GroupRecord, error) bool) bool {
+	cl := chunk.claim
+	for r, err := range chunk.Records() {
+		if err != nil {
+			c.fail(err)
+		}
+		if (c.attention.Load() || ctx.Err() != nil) && !c.enter(ctx, cl) {
+			break
+		}
+		cl.delivered = r.next
+		if !yield(r, nil) {
+			return false
+		}
+		if !c.group.Manual {
+			cl.markDone(r.next)
+		}
+	}
+	return true
+}
+
+// enter reports whether the loop may go on with a claim, and if so keeps that from being released.
+// It waits while the session may have run out, since another member may then have the partition.
+func (c *consumer) enter(ctx context.Context, cl *claim) bool {
+	for {
+		c.mu.Lock()
+		c.idleLocked()
+		c.attention.Store(false)
+		gone := cl.revoked || c.err != nil || ctx.Err() != nil
+		admitted := !gone && time.Now().Before(cl.member.safeUntil)
+		if admitted {
+			c.busy = cl
+		}
+		c.mu.Unlock()
+		if gone || admitted {
+			return admitted
+		}
+		select {
+		case <-c.wake:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c *consumer) idleLocked() {
+	if c.busy != nil && c.busy.revoked {
+		nudge(c.busy.member.commitNow)
+	}
+	c.busy = nil
+}
+
+// alert makes the loop look at the state, which the caller has changed.
+func (c *consumer) alert() {
+	c.attention.Store(true)
+	nudge(c.wake)
+}
+
+func (c *consumer) fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.err = cmp.Or(c.err, err)
+	c.alert()
+}
+
+// lastCommit also waits for the positions of a new group, which would otherwise be found again, later.
+func (c *consumer) lastCommit(ctx context.Context) error {
+	for {
+		c.mu.Lock()
+		m, changed := c.member, c.changed.wait()
+		seeking := m.seekingLocked()
+		c.mu.Unlock()
+		if err := m.commit(ctx); err != nil || !seeking {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return interrupted(ctx, nil)
+		}
+	}
+}
