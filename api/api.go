@@ -4,16 +4,12 @@ package api
 
 import (
 	"context"
-	"time"
 
 	"github.com/millrace-io/millrace/internal/catalog"
 	"github.com/millrace-io/millrace/internal/router"
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/membership"
 )
-
-// refreshTimeout is how long a request waits to hear the latest catalog.
-const refreshTimeout = time.Second
 
 // Config is what the API needs from its node.
 type Config struct {
@@ -42,17 +38,6 @@ func (a *API) joined() (*catalog.State, error) {
 	return state, nil
 }
 
-// refresh returns a catalog that holds every change made before the call or, with an error, the one that this node has.
-func (a *API) refresh(ctx context.Context) (*catalog.State, error) {
-	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
-	defer cancel()
-	state, err := a.cfg.Router.Control(ctx, wire.Op_OP_CATALOG_REVISION, &wire.Empty{})
-	if err != nil {
-		err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "cannot learn the latest topics: %v", err)
-	}
-	return state, err
-}
-
 // lookUp tries this node's catalog, and the latest one before it says that something does not exist.
 func lookUp[T any](ctx context.Context, a *API, find func(*catalog.State) (T, error)) (found T, err error) {
 	state, err := a.joined()
@@ -61,7 +46,7 @@ func lookUp[T any](ctx context.Context, a *API, find func(*catalog.State) (T, er
 	}
 	found, err = find(state)
 	if wire.HasCode(err, wire.Code_CODE_UNKNOWN_TOPIC) || wire.HasCode(err, wire.Code_CODE_UNKNOWN_PARTITION) {
-		if state, err = a.refresh(ctx); err == nil {
+		if state, err = a.cfg.Router.Refresh(ctx); err == nil {
 			return find(state)
 		}
 	}

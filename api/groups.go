@@ -95,7 +95,7 @@ func (a *API) coordinate(ctx context.Context, call *wire.GroupCall, reply proto.
 	}
 	if joins || call.GetDescribe() != nil {
 		// So that the answer covers a topic that was made or deleted just before. Without a quorum, groups work with what is known.
-		state, _ := a.refresh(ctx)
+		state, _ := a.cfg.Router.Refresh(ctx)
 		call.Revision = state.Revision
 	}
 	return a.callCoordinator(ctx, topic, record.PartitionFor([]byte(group.Name(call)), len(topic.Partitions)), call, reply)
@@ -109,7 +109,7 @@ func (a *API) groupsTopic(ctx context.Context, create bool) (*catalog.Topic, err
 	case create:
 		state, err = a.control(ctx, wire.Op_OP_CREATE_GROUPS_TOPIC, &wire.CreateGroupsTopicRequest{})
 	default:
-		state, err = a.refresh(ctx)
+		state, err = a.cfg.Router.Refresh(ctx)
 	}
 	if err != nil {
 		return nil, err

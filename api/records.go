@@ -37,8 +37,14 @@ func (a *API) admit(t router.Target, data []byte) (record.Batch, error) {
 		return nil, wire.Errorf(wire.Code_CODE_TOO_LARGE, "a batch of %d bytes is over the limit of %d for topic %s; raise its max.message.bytes",
 			len(data), limit, t.Topic.Name)
 	}
-	batch, err := record.Admit(data)
-	if errors.Is(err, record.ErrTooLarge) {
+	admit := record.Admit
+	if t.Topic.Settings.Compacts() {
+		admit = record.AdmitKeyed
+	}
+	batch, err := admit(data)
+	if errors.Is(err, record.ErrNoKey) {
+		return nil, wire.Errorf(wire.Code_CODE_INVALID, "topic %s is compacted, so every record needs a key", t.Topic.Name)
+	} else if errors.Is(err, record.ErrTooLarge) {
 		return nil, wire.Errorf(wire.Code_CODE_TOO_LARGE, "%v", err)
 	} else if err != nil {
 		return nil, wire.Errorf(wire.Code_CODE_CORRUPT_BATCH, "%v", err)
@@ -52,13 +58,31 @@ func (a *API) Offsets(ctx context.Context, req *wire.OffsetsRequest) (*wire.Offs
 	if err != nil {
 		return nil, err
 	}
-	return a.cfg.Router.Offsets(ctx, t, req.TimeMs)
+	return a.cfg.Router.Offsets(ctx, t, req)
+}
+
+// Trim deletes a partition's records below an offset.
+func (a *API) Trim(ctx context.Context, req *wire.TrimRequest) (*wire.OffsetsResponse, error) {
+	t, err := a.target(ctx, req.Partition)
+	if err != nil {
+		return nil, err
+	}
+	return a.cfg.Router.Trim(ctx, t, req.Before)
+}
+
+// Compact compacts all that has been written to a partition, and waits for its leader to finish.
+func (a *API) Compact(ctx context.Context, address *wire.Partition) (*wire.Empty, error) {
+	t, err := a.target(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return a.cfg.Router.Compact(ctx, t)
 }
 
 // Await waits until a partition has a record at offset, and returns its end.
 func (a *API) Await(ctx context.Context, address *wire.Partition, offset int64) (int64, error) {
 	records, err := a.fetch(ctx, address, offset, 0)
-	return records.End, err
+	return records.GetEnd(), err
 }
 
 // Read returns batches from the one that holds offset: about maxBytes, but at least one unless Await would wait.
@@ -81,19 +105,39 @@ func (a *API) Verify(ctx context.Context, address *wire.Partition) (*wire.Verify
 		return nil, err
 	}
 	t.Forward = true
-	offsets, err := router.Persist(ctx, verifyPatience, func() (*wire.OffsetsResponse, error) { return a.cfg.Router.Offsets(ctx, t, nil) })
+	return router.Persist(ctx, verifyPatience, func() (*wire.VerifyResponse, error) { return a.compare(ctx, t) })
+}
+
+// compare fails, to be tried again, if retention or compaction kept the replicas from reading the same thing.
+func (a *API) compare(ctx context.Context, t router.Target) (*wire.VerifyResponse, error) {
+	offsets, err := a.cfg.Router.Offsets(ctx, t, &wire.OffsetsRequest{})
 	if err != nil {
 		return nil, err
 	}
 	replicas := t.Topic.Partitions[t.ID].Replicas
-	resp := &wire.VerifyResponse{End: offsets.End, Agree: true, Replicas: make([]*wire.ReplicaDigest, len(replicas))}
+	digests, errs := make([]*wire.ReplicaDigest, len(replicas)), make([]error, len(replicas))
 	var digesting sync.WaitGroup
 	for n, replica := range replicas {
-		digesting.Go(func() { resp.Replicas[n] = a.cfg.Router.Digest(ctx, replica.Disk, t, offsets.End) })
+		digesting.Go(func() { digests[n], errs[n] = a.cfg.Router.Digest(ctx, replica.Disk, t, offsets.Start, offsets.End) })
 	}
 	digesting.Wait()
-	for _, d := range resp.Replicas {
-		resp.Agree = resp.Agree && d.Problem == "" && d.Hash == resp.Replicas[0].Hash && d.Records == resp.Replicas[0].Records
+
+	resp := &wire.VerifyResponse{End: offsets.End, Agree: true, Replicas: digests}
+	var first *wire.ReplicaDigest
+	for n, err := range errs {
+		switch d := digests[n]; {
+		case wire.HasCode(err, wire.Code_CODE_UNAVAILABLE):
+			return nil, err
+		case err != nil:
+			digests[n], resp.Agree = &wire.ReplicaDigest{Problem: err.Error()}, false
+		case first == nil:
+			first = d
+		case d.Generation != first.Generation:
+			return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the replicas of %s/%d are being compacted", t.Topic.Name, t.ID)
+		case d.Hash != first.Hash || d.Records != first.Records:
+			resp.Agree = false
+		}
+		digests[n].Node = a.cfg.Catalog.State().Node(replicas[n].Disk).Name
 	}
 	return resp, nil
 }

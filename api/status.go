@@ -18,7 +18,7 @@ func (a *API) Status(ctx context.Context, _ *wire.Empty) (*wire.ClusterState, er
 	if _, err := a.joined(); err != nil {
 		return nil, err
 	}
-	state, stale := a.refresh(ctx)
+	state, stale := a.cfg.Router.Refresh(ctx)
 	s := a.survey(ctx, state, nil)
 	resp := &wire.ClusterState{Cluster: self.Cluster, Topics: int32(len(state.ClientTopics()))}
 	nodes := a.nodeStatus(s, resp)

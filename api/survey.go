@@ -87,6 +87,7 @@ func (s survey) partition(id int, p catalog.Partition) *wire.PartitionState {
 	l := s.leaders[p.Group]
 	if l != nil {
 		state.Leader, state.Term, state.End, state.Bytes = s.state.Node(l.disk).Name, l.Term, l.End, l.Bytes
+		state.Start = l.Start
 	}
 	for _, r := range p.Replicas {
 		replica := &wire.ReplicaState{Node: s.state.Node(r.Disk).Name, InSync: s.inSync(p.Group, r.Disk), Problem: s.problem(p.Group, r.Disk)}
@@ -96,6 +97,7 @@ func (s survey) partition(id int, p catalog.Partition) *wire.PartitionState {
 		// With no leader, the furthest that any replica has applied is still a floor.
 		if report := s.replicas[placement{p.Group, r.Disk}]; l == nil && report != nil {
 			state.End, state.Bytes = max(state.End, report.End), max(state.Bytes, report.Bytes)
+			state.Start = max(state.Start, report.Start)
 		}
 		state.Replicas = append(state.Replicas, replica)
 	}

@@ -26,7 +26,7 @@ func (a *API) Metadata(ctx context.Context, req *wire.MetadataRequest) (*wire.Me
 	}
 	var topics []*catalog.Topic
 	if req.AllTopics {
-		state, _ = a.refresh(ctx) // without a quorum, the topics that this node knows still work
+		state, _ = a.cfg.Router.Refresh(ctx) // without a quorum, the topics that this node knows still work
 		topics = state.ClientTopics()
 	} else {
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(req.Topics))) {
@@ -130,7 +130,7 @@ func (a *API) putTopic(ctx context.Context, op wire.Op, req proto.Message, rawID
 
 // DescribeTopic reports on each partition and replica of a topic.
 func (a *API) DescribeTopic(ctx context.Context, req *wire.DescribeTopicRequest) (*wire.TopicState, error) {
-	_, _ = a.refresh(ctx) // without a quorum, what this node knows is still worth showing
+	_, _ = a.cfg.Router.Refresh(ctx) // without a quorum, what this node knows is still worth showing
 	topic, err := a.topic(ctx, req.Name)
 	if err != nil {
 		return nil, err

@@ -28,6 +28,10 @@ const (
 	defaultBind         = "127.0.0.1"
 	defaultCacheBytes   = 32 << 20
 	defaultCatchUpBytes = 256 << 20
+
+	defaultCompactionMemory = 128_000_000
+	minCompactionMemory     = 64 << 10
+	defaultCompactionBytes  = 1 << 30
 )
 
 // Config describes one node. Only Data is required.
@@ -49,8 +53,10 @@ type Config struct {
 	// Join it defaults to 1; with Join, 0 means "only join, never form".
 	Expect int
 
-	CacheBytes            int64 // recent records kept in memory, 32 MiB by default
-	CatchUpBytesPerSecond int64 // segment copies into this node, 256 MiB by default
+	CacheBytes               int64 // recent records kept in memory, 32 MiB by default
+	CatchUpBytesPerSecond    int64 // segment copies into this node, 256 MiB by default
+	CompactionMemoryBytes    int64 // for the keys of the partition being compacted, 128 MB by default
+	CompactionBytesPerSecond int64 // read and written by compaction, 1 GiB by default
 
 	// The rest is for embedding and tests, and never comes from flags or files.
 	Logger *slog.Logger  // slog.Default() by default
@@ -67,6 +73,8 @@ func (c Config) Resolve() (Config, error) {
 	c.Bind = cmp.Or(c.Bind, defaultBind)
 	c.CacheBytes = cmp.Or(c.CacheBytes, defaultCacheBytes)
 	c.CatchUpBytesPerSecond = cmp.Or(c.CatchUpBytesPerSecond, defaultCatchUpBytes)
+	c.CompactionMemoryBytes = cmp.Or(c.CompactionMemoryBytes, defaultCompactionMemory)
+	c.CompactionBytesPerSecond = cmp.Or(c.CompactionBytesPerSecond, defaultCompactionBytes)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.FS == nil {
 		c.FS = vfs.OS
@@ -79,8 +87,10 @@ func (c Config) Resolve() (Config, error) {
 		return Config{}, errors.New("no data folder is set; name one with --data, MILLRACE_DATA or the key data")
 	case c.Expect < 0:
 		return Config{}, fmt.Errorf("expect: %d is negative; give the number of nodes that form the cluster", c.Expect)
-	case c.CacheBytes < 0 || c.CatchUpBytesPerSecond < 0:
-		return Config{}, errors.New("cache-size and catch-up-rate cannot be negative")
+	case c.CacheBytes < 0 || c.CatchUpBytesPerSecond < 0 || c.CompactionBytesPerSecond < 0:
+		return Config{}, errors.New("cache-size, catch-up-rate and compaction-rate cannot be negative")
+	case c.CompactionMemoryBytes < minCompactionMemory:
+		return Config{}, errors.New("compaction-memory must be at least 64KiB")
 	}
 	if err := c.resolveNames(); err != nil {
 		return Config{}, err

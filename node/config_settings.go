@@ -101,9 +101,15 @@ func Settings() []Setting {
 		},
 		{
 			Key: "catch-up-rate", Default: units.FormatBytes(defaultCatchUpBytes), Help: "copy at most `SIZE` a second into this node to catch up",
-			field: at(func(o *Options) *int64 { return &o.CatchUpBytesPerSecond }, func(s string) (int64, error) {
-				return parsePositiveSize(strings.TrimSuffix(s, "/s"))
-			}),
+			field: at(func(o *Options) *int64 { return &o.CatchUpBytesPerSecond }, parseRate),
+		},
+		{
+			Key: "compaction-memory", Default: "128MB", Help: "hold up to `SIZE` of keys in memory while compacting; more go to disk",
+			field: at(func(o *Options) *int64 { return &o.CompactionMemoryBytes }, parsePositiveSize),
+		},
+		{
+			Key: "compaction-rate", Default: units.FormatBytes(defaultCompactionBytes), Help: "let compaction read and write `SIZE` a second in all; it reads each record twice",
+			field: at(func(o *Options) *int64 { return &o.CompactionBytesPerSecond }, parseRate),
 		},
 		{
 			Key: "log-level", Default: "info", Help: "log from `LEVEL` up: debug, info, warn or error",
@@ -115,6 +121,8 @@ func Settings() []Setting {
 		},
 	}
 }
+
+func parseRate(s string) (int64, error) { return parsePositiveSize(strings.TrimSuffix(s, "/s")) }
 
 type optionField struct {
 	get func(*Options) any

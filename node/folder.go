@@ -24,6 +24,7 @@ const (
 	stateName    = "state.db"
 	catalogName  = "catalog"
 	topicsName   = "topics"
+	scratchName  = "scratch"
 )
 
 // identity says whose a data folder is.
@@ -105,7 +106,7 @@ func (f *folder) load(cfg Config) error {
 	if isNew {
 		return f.save(f.identity)
 	}
-	return nil
+	return f.fs.Remove(f.path(scratchName))
 }
 
 func (f *folder) readIdentity() error {

@@ -20,6 +20,7 @@ import (
 	"github.com/millrace-io/millrace/internal/router"
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/membership"
+	"github.com/millrace-io/millrace/partition"
 	"github.com/millrace-io/millrace/raftlog"
 )
 
@@ -122,6 +123,7 @@ func (n *Node) run(ctx context.Context, space *replicas.Space) {
 	set := replicas.New(replicas.Config{
 		FS: cfg.FS, Dir: n.folder.path(topicsName), Disk: disk, Host: n.host, Catalog: n.catalog,
 		Cache: raftlog.NewCache(cfg.CacheBytes), Space: space, Logger: cfg.Logger,
+		Compactor: partition.NewCompactor(cfg.FS, n.folder.path(scratchName), cfg.CompactionMemoryBytes, cfg.CompactionBytesPerSecond),
 	})
 	control := &controller.Controller{Catalog: n.catalog, Members: n.members, Logger: cfg.Logger}
 	groups := group.NewCoordinator(group.Config{Disk: disk, Catalog: n.catalog, Replica: set.Get, Logger: cfg.Logger})
@@ -132,6 +134,7 @@ func (n *Node) run(ctx context.Context, space *replicas.Space) {
 	for _, task := range []func(context.Context){n.enterCluster, space.Run, set.Run, control.Run, groups.Run, n.router.Run} {
 		n.tasks.Go(func() { task(ctx) })
 	}
+	n.tasks.Go(func() { set.Tend(ctx, n.router.Refresh) })
 	n.tasks.Go(func() { n.peerServer().Serve(ctx, n.raft) })
 	if n.native != nil {
 		operations := api.New(api.Config{Disk: disk, Catalog: n.catalog, Router: n.router, Members: n.members})

@@ -22,6 +22,7 @@ type Config struct {
 	Group        consensus.GroupConfig // but for its Machine
 	FS           vfs.FS
 	Cache        *raftlog.Cache
+	Compactor    *Compactor
 	SegmentBytes int64
 	// Room refuses a write of so many bytes if the disk is too full. It must not block.
 	Room func(bytes int) error
@@ -32,6 +33,8 @@ type Partition struct {
 	*consensus.Group
 	cfg          Config
 	segmentBytes atomic.Int64
+
+	deciding, cleaning atomic.Bool
 
 	mu      sync.Mutex
 	log     *raftlog.Log
@@ -47,7 +50,12 @@ type term struct {
 	clockStart int64
 	began      time.Time
 	waiters    []waiter // in order of end
+
+	turn chan struct{} // held from planning a decision until it is applied, and guards memo
+	memo memo
 }
+
+func (t *term) clock() int64 { return t.clockStart + time.Since(t.began).Milliseconds() }
 
 type waiter struct {
 	base, end int64 // it is answered with base once the log is applied up to end
@@ -86,7 +94,7 @@ func (p *Partition) produce(only *term, b record.Batch, room func(bytes int) err
 		done(0, p.notLeader())
 		return
 	}
-	base, err := t.sequencer.accept(b, &p.tables, t.clockStart+time.Since(t.began).Milliseconds(), room)
+	base, err := t.sequencer.accept(b, &p.tables, t.clock(), room)
 	if err != nil || base < p.tables.End {
 		p.mu.Unlock()
 		done(base, err)
@@ -188,7 +196,7 @@ func (m *machine) Lead(lead *consensus.Lead) {
 	defer m.mu.Unlock()
 	_, segment := m.log.Bytes()
 	t := &term{
-		Lead: lead, clockStart: m.tables.Clock, began: time.Now(),
+		Lead: lead, clockStart: m.tables.Clock, began: time.Now(), turn: make(chan struct{}, 1),
 		sequencer: sequencer{term: lead.Term, position: m.tables.position, producers: map[int64]producer{}, segment: segment},
 	}
 	m.term = t

@@ -3,17 +3,17 @@ package partition
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
+	"math"
 
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/raftlog"
-	"github.com/millrace-io/millrace/record"
 )
 
 // view is the partition at one moment. Readers see only applied records.
 type view struct {
 	position
+	decided
+	held    int64 // the lowest hold, or the highest offset
 	log     *raftlog.Log
 	term    *term // nil unless it leads
 	changed <-chan struct{}
@@ -25,7 +25,10 @@ func (p *Partition) view(watch bool) view {
 	if watch && p.changed == nil {
 		p.changed = make(chan struct{})
 	}
-	v := view{position: p.tables.position, log: p.log, changed: p.changed}
+	v := view{position: p.tables.position, decided: p.tables.decided, held: math.MaxInt64, log: p.log, changed: p.changed}
+	for _, offset := range p.tables.holds {
+		v.held = min(v.held, offset)
+	}
 	if p.term != nil && p.term.Context().Err() == nil {
 		v.term = p.term
 	}
@@ -48,29 +51,41 @@ func (p *Partition) confirmed(ctx context.Context) (view, error) {
 	return v, nil
 }
 
-// Offsets returns the partition's bounds and, if timeMillis is set, the first record at or after that time.
-func (p *Partition) Offsets(ctx context.Context, timeMillis *int64) (*wire.OffsetsResponse, error) {
+// Offsets returns the partition's bounds, and answers the request's questions about a time and a reader's lag.
+func (p *Partition) Offsets(ctx context.Context, req *wire.OffsetsRequest) (*wire.OffsetsResponse, error) {
 	v, err := p.confirmed(ctx)
 	if err != nil {
 		return nil, err
 	}
-	offsets := &wire.OffsetsResponse{End: v.End, AtTime: v.End}
-	if timeMillis != nil {
-		offsets.AtTime, err = v.log.FindTime(*timeMillis, v.End)
+	offsets := &wire.OffsetsResponse{Start: v.Start, End: v.End, AtTime: v.End}
+	if req.TimeMs != nil {
+		offsets.AtTime, err = v.log.FindTime(*req.TimeMs, v.Start, v.End)
+	}
+	if from := max(req.GetLagFrom(), v.Start); err == nil && req.LagFrom != nil && from < v.End {
+		var written int64
+		if offsets.LagRecords, written, err = v.log.Backlog(from, v.End); offsets.LagRecords > 0 {
+			offsets.LagMs = v.term.clock() - written
+		}
 	}
 	return offsets, p.readFailure(err)
 }
 
-// Await waits until there is a record at offset, and returns the partition's end.
+func (p *Partition) outOfRange(offset int64, v view) error {
+	err := wire.Errorf(wire.Code_CODE_OUT_OF_RANGE, "offset %d is out of range: %s starts at %d and ends at %d", offset, p.cfg.Group.Name, v.Start, v.End)
+	err.Start = v.Start
+	return err
+}
+
+// Await waits until the partition ends above offset, and returns its end.
 func (p *Partition) Await(ctx context.Context, offset int64) (int64, error) {
-	if v := p.view(false); offset < 0 || offset > v.End {
+	if v := p.view(false); offset < v.Start || offset > v.End {
 		// A deposed leader's end is stale, and a wrong "out of range" makes readers start over.
 		v, err := p.confirmed(ctx)
 		if err != nil {
 			return 0, err
 		}
-		if offset < 0 || offset > v.End {
-			return 0, wire.Errorf(wire.Code_CODE_OUT_OF_RANGE, "offset %d is out of range: %s starts at 0 and ends at %d", offset, p.cfg.Group.Name, v.End)
+		if offset < v.Start || offset > v.End {
+			return 0, p.outOfRange(offset, v)
 		}
 	}
 	for {
@@ -89,16 +104,25 @@ func (p *Partition) Await(ctx context.Context, offset int64) (int64, error) {
 }
 
 // Read returns about maxBytes of batches from the one that holds offset, and the
-// partition's end. It does not wait, so the run is empty where Await would.
+// partition's end. It does not wait, so the run is empty where Await would. It may
+// also be empty where compaction has left a gap, but then it still leads on.
 func (p *Partition) Read(offset int64, maxBytes int) (raftlog.Run, int64, error) {
 	v := p.view(false)
-	if v.term == nil {
+	switch {
+	case v.term == nil:
 		return raftlog.Run{}, 0, p.notLeader()
-	} else if offset < 0 || offset >= v.End {
-		return raftlog.Run{Next: offset}, v.End, nil
+	case offset < v.Start:
+		return raftlog.Run{}, 0, p.outOfRange(offset, v)
+	case offset >= v.End:
+		return raftlog.Run{Next: offset, History: v.log.Snapshot().History}, v.End, nil
 	}
 	run, err := v.log.Read(offset, v.End, maxBytes)
-	return run, v.End, p.readFailure(err)
+	if errors.Is(err, raftlog.ErrGone) {
+		if now := p.view(false); offset < now.Start {
+			return raftlog.Run{}, 0, p.outOfRange(offset, now)
+		}
+	}
+	return run, max(v.End, run.Next), p.readFailure(err)
 }
 
 // readFailure fences a damaged replica, so that another takes over.
@@ -114,54 +138,11 @@ func (p *Partition) readFailure(err error) error {
 	}
 }
 
-// Size returns this replica's end offset and its bytes on disk.
-func (p *Partition) Size() (end, bytes int64) {
+// Size returns this replica's offsets and its bytes on disk.
+func (p *Partition) Size() (start, end, bytes int64) {
 	v := p.view(false)
 	if v.log != nil {
 		bytes, _ = v.log.Bytes()
 	}
-	return v.End, bytes
+	return v.Start, v.End, bytes
 }
-
-// Digest reads this replica's records below end from the disk, checks them, and
-// returns their running hash and count. It first waits to have applied them.
-func (p *Partition) Digest(ctx context.Context, end int64) (hash uint64, records int64, err error) {
-	v := p.view(true)
-	for ; v.End < end || v.log == nil; v = p.view(true) {
-		if problem := p.Status().Problem; problem != "" {
-			return 0, 0, errors.New(problem)
-		}
-		select {
-		case <-v.changed:
-		case <-time.After(digestPatience):
-			return 0, 0, fmt.Errorf("it has only the first %d of %d records, and is not catching up", v.End, end)
-		case <-ctx.Done():
-			return 0, 0, ctx.Err()
-		}
-	}
-	for offset := int64(0); offset < end && ctx.Err() == nil; {
-		run, err := v.log.ReadDisk(offset, v.End, 1<<20)
-		if err != nil {
-			return 0, 0, p.readFailure(err)
-		}
-		for _, rest := range run.Pieces {
-			for len(rest) > 0 && offset < end {
-				var b record.Batch
-				if b, rest, err = record.Next(rest); err == nil {
-					err = b.Verify()
-				}
-				if err != nil || b.BaseOffset() != offset {
-					return 0, 0, p.readFailure(errors.Join(fmt.Errorf("the batch at offset %d is %w", offset, raftlog.ErrDamaged), err))
-				}
-				hash, records, offset = hashBatch(hash, b), records+int64(b.Count()), b.EndOffset()
-			}
-		}
-		run.Release()
-	}
-	if problem := p.Status().Problem; problem != "" {
-		return 0, 0, errors.New(problem)
-	}
-	return hash, records, ctx.Err()
-}
-
-const digestPatience = 30 * time.Second

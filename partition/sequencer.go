@@ -35,7 +35,7 @@ type draft struct {
 }
 
 func (d *draft) full() bool {
-	return d.bytes >= sharedEntryBytes || len(d.batches[0]) >= loneBatchBytes
+	return d.envelope.Decision != nil || d.bytes >= sharedEntryBytes || len(d.batches[0]) >= loneBatchBytes
 }
 
 // accept gives a batch its offsets, or finds the original of a retry, and
@@ -77,6 +77,14 @@ func (s *sequencer) accept(b record.Batch, applied *tables, clock int64, room fu
 	return stamp.Base, nil
 }
 
+// decide queues an entry without batches behind what has been accepted.
+func (s *sequencer) decide(decision []byte, clock int64, roll bool) {
+	s.Clock = clock
+	s.drafts = append(s.drafts, &draft{envelope: raftlog.Envelope{
+		Term: s.term, Base: s.End, End: s.End, Clock: clock, Hash: s.Hash, MaxTime: math.MinInt64, Roll: roll, Decision: decision,
+	}})
+}
+
 // next returns the entry to propose now, if there is one.
 func (s *sequencer) next(segmentBytes int64) (data, batches []byte) {
 	if len(s.drafts) == 0 || s.inFlight >= consensus.MaxProposals {
@@ -88,11 +96,13 @@ func (s *sequencer) next(segmentBytes int64) (data, batches []byte) {
 	}
 	s.drafts[0], s.drafts = nil, s.drafts[1:]
 	s.inFlight++
-	if batches = d.batches[0]; len(d.batches) > 1 {
+	if len(d.batches) == 1 {
+		batches = d.batches[0]
+	} else if len(d.batches) > 1 {
 		batches = bytes.Join(d.batches, nil)
 	}
 	size := d.envelope.EntryBytes(batches)
-	if s.segment+size > segmentBytes {
+	if d.envelope.Roll || s.segment+size > segmentBytes {
 		d.envelope.Roll, s.segment = true, 0
 	}
 	s.segment += size

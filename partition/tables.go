@@ -30,6 +30,8 @@ const (
 // tables is the state that applying the log builds, the same on every replica.
 type tables struct {
 	position
+	decided
+	holds     map[uint64]int64 // by holder: retention and compaction stop at the lowest
 	producers map[int64]producer
 }
 
@@ -105,16 +107,27 @@ func (t *tables) apply(env *raftlog.Envelope) error {
 	for s := range env.Stamps() {
 		t.producers[s.Producer] = t.producers[s.Producer].with(s, env.Clock)
 	}
+	if env.End > env.Base {
+		t.Written = env.Clock
+	}
 	t.position = position{env.End, env.Clock, env.Hash}
+	if env.Decision != nil {
+		return t.applyDecision(env.Decision)
+	}
 	return nil
 }
 
 // hashBatch extends the running hash. It goes batch by batch, so how batches are grouped into entries does not matter.
 func hashBatch(hash uint64, b record.Batch) uint64 {
-	for _, v := range [...]uint64{uint64(b.BaseOffset()), uint64(len(b))<<32 | uint64(b.Checksum())} {
-		hash = bits.RotateLeft64((hash^v)*0x9e3779b97f4a7c15, 29) + 1
-	}
-	return hash
+	return mix(mix(hash, uint64(b.BaseOffset())), uint64(len(b))<<32|uint64(b.Checksum()))
+}
+
+func mix(hash, v uint64) uint64 { return bits.RotateLeft64((hash^v)*0x9e3779b97f4a7c15, 29) + 1 }
+
+type tablesHeader struct {
+	Position         position
+	Decided          decided
+	Holds, Producers uint32
 }
 
 type producerRow struct {
@@ -123,29 +136,42 @@ type producerRow struct {
 }
 
 func (t *tables) encode() []byte {
-	rows := make([]producerRow, 0, len(t.producers))
-	for _, id := range slices.Sorted(maps.Keys(t.producers)) {
-		rows = append(rows, producerRow{id, t.producers[id]})
+	var holds []hold
+	for _, id := range slices.Sorted(maps.Keys(t.holds)) {
+		holds = append(holds, hold{id, t.holds[id]})
 	}
-	b, _ := binary.Append(nil, binary.BigEndian, t.position) // both are of fixed size
-	b, _ = binary.Append(b, binary.BigEndian, rows)
+	producers := make([]producerRow, 0, len(t.producers))
+	for _, id := range slices.Sorted(maps.Keys(t.producers)) {
+		producers = append(producers, producerRow{id, t.producers[id]})
+	}
+	var b []byte
+	for _, part := range []any{tablesHeader{t.position, t.decided, uint32(len(holds)), uint32(len(producers))}, holds, producers} {
+		b, _ = binary.Append(b, binary.BigEndian, part) // all are of fixed size
+	}
 	return b
 }
 
 func decodeTables(b []byte) (tables, error) {
-	t := tables{producers: map[int64]producer{}}
+	t := tables{producers: map[int64]producer{}, holds: map[uint64]int64{}}
 	if len(b) == 0 {
 		return t, nil
 	}
-	n, err := binary.Decode(b, binary.BigEndian, &t.position)
-	rowBytes := binary.Size(producerRow{})
-	if err != nil || (len(b)-n)%rowBytes != 0 {
+	var h tablesHeader
+	n, err := binary.Decode(b, binary.BigEndian, &h)
+	if err != nil || int64(len(b)-n) != int64(h.Holds)*int64(binary.Size(hold{}))+int64(h.Producers)*int64(binary.Size(producerRow{})) {
 		return t, errors.New("the partition's tables are malformed")
 	}
-	rows := make([]producerRow, (len(b)-n)/rowBytes)
-	_, err = binary.Decode(b[n:], binary.BigEndian, rows)
-	for _, row := range rows {
+	holds, producers := make([]hold, h.Holds), make([]producerRow, h.Producers)
+	for _, part := range []any{holds, producers} {
+		b = b[n:]
+		n, _ = binary.Decode(b, binary.BigEndian, part) // the lengths were checked
+	}
+	t.position, t.decided = h.Position, h.Decided
+	for _, row := range holds {
+		t.holds[row.Holder] = row.Offset
+	}
+	for _, row := range producers {
 		t.producers[row.ID] = row.Producer
 	}
-	return t, err
+	return t, nil
 }

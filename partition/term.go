@@ -3,6 +3,8 @@ package partition
 import (
 	"context"
 
+	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/raftlog"
 	"github.com/millrace-io/millrace/record"
 )
 
@@ -38,16 +40,21 @@ func (t Term) Produce(b record.Batch, done func(base int64, err error)) {
 // If the term ends first, or compaction may have hidden a deletion from it, it fails.
 func (t Term) Scan(ctx context.Context, visit func(record.Record) error) error {
 	v := t.p.view(false)
+	var forgotten int64
 	for offset := int64(0); offset < v.End && ctx.Err() == nil; {
 		run, err := v.log.Read(offset, v.End, 1<<20)
 		if err != nil {
 			return t.p.readFailure(err)
 		}
-		err = visitRecords(run.Pieces, offset, visit)
+		if offset > 0 && run.History.Forgotten != forgotten {
+			err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "tombstones of %s were removed while it was read", t.p.cfg.Group.Name)
+		} else {
+			err = visitRecords(run.Pieces, offset, visit)
+		}
 		if run.Release(); err != nil {
 			return err
 		}
-		offset = run.Next
+		offset, forgotten = run.Next, run.History.Forgotten
 	}
 	if t.p.view(false).term != t.t {
 		return t.p.notLeader()
@@ -55,11 +62,10 @@ func (t Term) Scan(ctx context.Context, visit func(record.Record) error) error {
 	return ctx.Err()
 }
 
-func visitRecords(pieces [][]byte, from int64, visit func(record.Record) error) (err error) {
-	for _, rest := range pieces {
-		for len(rest) > 0 {
-			var b record.Batch
-			if b, rest, err = record.Next(rest); err != nil {
+func visitRecords(pieces [][]byte, from int64, visit func(record.Record) error) error {
+	for _, piece := range pieces {
+		for b, err := range raftlog.Batches(piece) {
+			if err != nil {
 				return err
 			}
 			for r, err := range b.Records() {

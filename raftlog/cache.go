@@ -52,6 +52,10 @@ func (l *Log) tailFirst() uint64 { return l.last.Index + 1 - uint64(len(l.tail))
 func (l *Log) evict(through uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.evictLocked(through)
+}
+
+func (l *Log) evictLocked(through uint64) {
 	first := l.tailFirst()
 	for i := 0; i < len(l.tail) && first+uint64(i) <= through; i++ {
 		l.tail[i].batches = nil

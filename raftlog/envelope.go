@@ -8,9 +8,10 @@ import (
 )
 
 const (
-	envelopeBytes = 56
+	envelopeBytes = 64
 	stampBytes    = 26
 	flagRoll      = 1
+	flagDecision  = 2
 )
 
 // Envelope is all that applying an entry needs, so that no replica reads the batches to apply them.
@@ -23,6 +24,10 @@ type Envelope struct {
 	Clock      int64  // the log clock: milliseconds for which the partition has had a leader
 	MaxTime    int64  // the latest record timestamp
 	Hash       uint64 // the partition's running hash after it
+	Gaps       int64  // how many of its offsets compaction has left without a record
+
+	// Decision is what an entry without batches says, such as a new start. Such an entry has no stamps.
+	Decision []byte
 
 	stamps []byte
 }
@@ -65,24 +70,38 @@ func (e *Envelope) Encode() []byte {
 	if e.Roll {
 		flags = flagRoll
 	}
-	b := make([]byte, 0, envelopeBytes+len(e.stamps))
+	if len(e.Decision) > 0 {
+		flags |= flagDecision
+	}
+	b := make([]byte, 0, e.EntryBytes(nil)-entryPrefixBytes)
 	b = be.AppendUint32(be.AppendUint32(b, e.BatchesSum), flags)
-	for _, v := range [...]uint64{e.Term, uint64(e.Base), uint64(e.End), uint64(e.Clock), uint64(e.MaxTime), e.Hash} {
+	for _, v := range [...]uint64{e.Term, uint64(e.Base), uint64(e.End), uint64(e.Clock), uint64(e.MaxTime), e.Hash, uint64(e.Gaps)} {
 		b = be.AppendUint64(b, v)
 	}
-	return append(b, e.stamps...)
+	return append(append(b, e.stamps...), e.Decision...)
 }
 
 // ParseEnvelope decodes an entry's Data. The result aliases b.
 func ParseEnvelope(b []byte) (Envelope, error) {
-	if len(b) < envelopeBytes || (len(b)-envelopeBytes)%stampBytes != 0 || be.Uint32(b[4:]) > flagRoll {
-		return Envelope{}, fmt.Errorf("malformed envelope of %d bytes", len(b))
+	if len(b) >= envelopeBytes {
+		flags, rest := be.Uint32(b[4:]), b[envelopeBytes:len(b):len(b)]
+		e := Envelope{
+			BatchesSum: be.Uint32(b), Roll: flags&flagRoll != 0, Term: be.Uint64(b[8:]),
+			Base: int64(be.Uint64(b[16:])), End: int64(be.Uint64(b[24:])), Clock: int64(be.Uint64(b[32:])),
+			MaxTime: int64(be.Uint64(b[40:])), Hash: be.Uint64(b[48:]), Gaps: int64(be.Uint64(b[56:])),
+		}
+		switch flags &^ flagRoll {
+		case 0:
+			if e.stamps = rest; len(rest)%stampBytes == 0 {
+				return e, nil
+			}
+		case flagDecision:
+			if e.Decision = rest; len(rest) > 0 {
+				return e, nil
+			}
+		}
 	}
-	return Envelope{
-		BatchesSum: be.Uint32(b), Roll: be.Uint32(b[4:]) == flagRoll, Term: be.Uint64(b[8:]),
-		Base: int64(be.Uint64(b[16:])), End: int64(be.Uint64(b[24:])), Clock: int64(be.Uint64(b[32:])),
-		MaxTime: int64(be.Uint64(b[40:])), Hash: be.Uint64(b[48:]), stamps: b[envelopeBytes:len(b):len(b)],
-	}, nil
+	return Envelope{}, fmt.Errorf("malformed envelope of %d bytes", len(b))
 }
 
 // hasEnvelope tells data entries from Raft's own, and from barriers, which are empty commands.
@@ -90,5 +109,5 @@ func hasEnvelope(e *raft.Log) bool { return e.Type == raft.LogCommand && len(e.D
 
 // EntryBytes returns the size on disk of an entry with this envelope.
 func (e *Envelope) EntryBytes(batches []byte) int64 {
-	return int64(entryPrefixBytes + envelopeBytes + len(e.stamps) + len(batches))
+	return int64(entryPrefixBytes + envelopeBytes + len(e.stamps) + len(e.Decision) + len(batches))
 }

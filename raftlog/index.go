@@ -79,7 +79,7 @@ func decodeIndex(b []byte, s Segment) sparseIndex {
 
 // saveIndex neither syncs nor reports failure, since a bad index is rebuilt.
 func (l *Log) saveIndex(s Segment, x sparseIndex) {
-	if f, err := l.opts.FS.Create(l.path(s.Base, indexExt)); err == nil {
+	if f, err := l.opts.FS.Create(l.path(s.Name, indexExt)); err == nil {
 		_ = f.WriteAt(0, encodeIndex(x, s.End))
 		_ = f.Close()
 	}
@@ -87,7 +87,7 @@ func (l *Log) saveIndex(s Segment, x sparseIndex) {
 
 // loadIndex reads a segment's index, or rebuilds it.
 func (l *Log) loadIndex(s Segment) (sparseIndex, error) {
-	if b, err := vfs.ReadFile(l.opts.FS, l.path(s.Base, indexExt)); err == nil {
+	if b, err := vfs.ReadFile(l.opts.FS, l.path(s.Name, indexExt)); err == nil {
 		if x := decodeIndex(b, s); x != nil {
 			return x, nil
 		}
@@ -98,7 +98,7 @@ func (l *Log) loadIndex(s Segment) (sparseIndex, error) {
 	}
 	defer f.Close()
 	var x sparseIndex
-	name := l.path(s.Base, segmentExt)
+	name := l.path(s.Name, segmentExt)
 	end, err := scan(f, name, s.start(), s.End.Position, math.MaxUint64, func(_ *raft.Log, _ []byte, before Cursor) { x = x.note(before) })
 	if err != nil {
 		return nil, err
@@ -132,12 +132,18 @@ func (l *Log) locate(past func(Cursor) bool, ordered bool) (segment, error) {
 		return segment{}, ErrGone
 	}
 	shared := l.segments[i]
-	s := *shared
+	l.mu.Unlock()
+	return l.indexed(shared)
+}
+
+// indexed returns a copy of a segment, with its index.
+func (l *Log) indexed(shared *segment) (s segment, err error) {
+	l.mu.Lock()
+	s = *shared
 	l.mu.Unlock()
 	if s.index != nil {
 		return s, nil
 	}
-	var err error
 	if s.index, err = l.loadIndex(s.Segment); err != nil {
 		return segment{}, err
 	}

@@ -18,8 +18,8 @@ const (
 	stageSyncBytes = 8 << 20
 )
 
-// Source returns a peer's encoded entries from one index toward another, and at least one.
-type Source func(from, to uint64) ([]byte, error)
+// Source returns encoded entries of a peer's segment, from one index toward another, and at least one.
+type Source func(n Name, from, to uint64) ([]byte, error)
 
 // Stage copies the segments of a peer's snapshot that this log lacks into files
 // beside its own, carrying on from an earlier attempt. The log stays in use.
@@ -27,7 +27,7 @@ func (l *Log) Stage(s Snapshot, source Source) error {
 	for _, seg := range s.Segments {
 		var err error
 		if l.has(seg) {
-			err = l.opts.FS.Remove(l.path(seg.Base, stagedExt))
+			err = l.opts.FS.Remove(l.path(seg.Name, stagedExt))
 		} else {
 			err = l.stageSegment(seg, source)
 		}
@@ -53,7 +53,7 @@ func (l *Log) stageSegment(s Segment, source Source) error {
 	}
 	defer f.Close()
 	for synced := c.Position; c.Index < s.End.Index; {
-		b, err := source(c.Index, s.End.Index-1)
+		b, err := source(s.Name, c.Index, s.End.Index-1)
 		if err != nil {
 			return err
 		}
@@ -72,10 +72,10 @@ func (l *Log) stageSegment(s Segment, source Source) error {
 		}
 	}
 	if c != s.End {
-		name := l.path(s.Base, stagedExt)
+		name := l.path(s.Name, stagedExt)
 		return errors.Join(fmt.Errorf("%s: %w", name, errOtherEntries), l.opts.FS.Remove(name))
 	}
-	if !slices.ContainsFunc(l.Snapshot().Segments, func(own Segment) bool { return own.Base == s.Base }) {
+	if !slices.ContainsFunc(l.Snapshot().Segments, func(own Segment) bool { return own.Name == s.Name }) {
 		l.saveIndex(s, index)
 	}
 	return syncFailure(f.Sync())
@@ -83,7 +83,7 @@ func (l *Log) stageSegment(s Segment, source Source) error {
 
 // resumeStaged opens a staged file, cut back to the entries that the disk really holds.
 func (l *Log) resumeStaged(s Segment, note visitor) (vfs.File, Cursor, error) {
-	name := l.path(s.Base, stagedExt)
+	name := l.path(s.Name, stagedExt)
 	if f, err := l.opts.FS.Open(name); err == nil {
 		size, err := f.Size()
 		if err == nil && f.Sync() == nil && f.DropCache(0) == nil && l.checkHeader(f, s, stagedExt) == nil {
@@ -114,7 +114,7 @@ func (l *Log) Adopt(s Snapshot) error {
 		return err
 	}
 	for _, seg := range s.Segments {
-		if name := l.path(seg.Base, stagedExt); !l.has(seg) && !slices.Contains(names, filepath.Base(name)) {
+		if name := l.path(seg.Name, stagedExt); !l.has(seg) && !slices.Contains(names, filepath.Base(name)) {
 			return fmt.Errorf("%s is not staged", name)
 		}
 	}
@@ -140,17 +140,17 @@ func (l *Log) finishInstall(names []string) error {
 	if err := syncFailure(fsys.SyncDir(l.opts.Dir)); err != nil {
 		return err
 	}
-	listed := map[uint64]bool{}
+	listed := map[Name]bool{}
 	for _, seg := range s.Segments {
-		listed[seg.Base] = true
-		staged := l.path(seg.Base, stagedExt)
+		listed[seg.Name] = true
+		staged := l.path(seg.Name, stagedExt)
 		if _, found := slices.BinarySearch(names, filepath.Base(staged)); found {
-			if err := fsys.Rename(staged, l.path(seg.Base, segmentExt)); err != nil {
+			if err := fsys.Rename(staged, l.path(seg.Name, segmentExt)); err != nil {
 				return err
 			}
 		}
 	}
-	if err := l.removeFiles(func(base uint64, _ string) bool { return !listed[base] }); err != nil {
+	if err := l.removeFiles(func(n Name, _ string) bool { return !listed[n] }); err != nil {
 		return err
 	}
 	if err := fsys.Rename(install, filepath.Join(l.opts.Dir, snapshotName)); err != nil {

@@ -35,15 +35,20 @@ type Options struct {
 type Log struct {
 	opts Options
 
-	// cutting keeps disk reads from seeing a truncation half done.
+	// cutting keeps reads from seeing a truncation or a change of history half done.
 	cutting sync.RWMutex
+
+	// saving is held from reading the snapshot until the one made from it is in place.
+	saving sync.Mutex
 
 	// mu is never held across disk access.
 	mu       sync.Mutex
 	failed   error // once set, nothing more is written
 	segments []*segment
 	loaded   []*segment // settled segments whose index is in memory
-	snapshot Snapshot   // holds the window's first index
+	retired  []*segment // no longer part of the log, but a peer may be copying them
+	pins     int
+	snapshot Snapshot // holds the window's first index
 	last     Point
 	terms    []Point           // where each term begins, from the entry before the window
 	configs  map[uint64][]byte // the configuration entries after the snapshot

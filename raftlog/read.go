@@ -1,8 +1,11 @@
 package raftlog
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
 	"math"
+	"slices"
 	"sort"
 
 	"github.com/hashicorp/raft"
@@ -15,7 +18,9 @@ import (
 type Run struct {
 	Pieces [][]byte
 	Last   Point // from Load: the last entry
-	Next   int64 // from Read: the offset after the last batch
+	// From Read: where to read on, which may be past offsets that have no record; and the history that was read.
+	Next    int64
+	History History
 
 	buf []byte
 }
@@ -34,14 +39,14 @@ func (l *Log) readSpan(s segment, past func(Cursor) bool, maxBytes int, visit vi
 	from, to := s.index.span(s.End, past, maxBytes)
 	buf := bufpool.Get(int(to.Position - from.Position))
 	if _, err := f.ReadAt(buf, from.Position); err != nil {
-		return nil, readFailure(l.path(s.Base, segmentExt), from.Position, err)
+		return nil, readFailure(l.path(s.Name, segmentExt), from.Position, err)
 	}
 	end, err := walk(buf, from, math.MaxUint64, visit)
 	if err == nil && end != to {
 		err = errOtherEntries
 	}
 	if err != nil {
-		return nil, damaged(l.path(s.Base, segmentExt), end.Position, err)
+		return nil, damaged(l.path(s.Name, segmentExt), end.Position, err)
 	}
 	return buf, nil
 }
@@ -118,13 +123,40 @@ func (l *Log) Load(from, to uint64, maxBytes int) (Run, error) {
 	case run.Pieces != nil:
 		return run, nil
 	}
-	return l.LoadHistory(from, to, maxBytes)
+	l.cutting.RLock()
+	defer l.cutting.RUnlock()
+	s, err := l.locate(pastIndex(from), true)
+	if err != nil || s.Edition != 0 {
+		return Run{}, cmp.Or(err, ErrGone)
+	}
+	return l.loadFrom(s, from, to, maxBytes)
 }
 
-// LoadHistory is Load from the disk, for any entry that the segments hold.
-func (l *Log) LoadHistory(from, to uint64, maxBytes int) (run Run, err error) {
+// LoadHistory is Load from the disk, for one segment of the log or of a pinned snapshot.
+func (l *Log) LoadHistory(n Name, from, to uint64, maxBytes int) (Run, error) {
+	l.cutting.RLock()
+	defer l.cutting.RUnlock()
+	l.mu.Lock()
+	var found *segment
+	for _, list := range [][]*segment{l.segments, l.retired} {
+		if i := slices.IndexFunc(list, func(s *segment) bool { return s.Name == n }); i >= 0 && !errors.Is(l.failed, fs.ErrClosed) {
+			found = list[i]
+		}
+	}
+	l.mu.Unlock()
+	if found == nil {
+		return Run{}, ErrGone
+	}
+	s, err := l.indexed(found)
+	if err != nil {
+		return Run{}, err
+	}
+	return l.loadFrom(s, from, to, maxBytes)
+}
+
+func (l *Log) loadFrom(s segment, from, to uint64, maxBytes int) (run Run, err error) {
 	var skip, length int
-	_, run.buf, err = l.readAt(pastIndex(from), maxBytes, func(e *raft.Log, encoded []byte, _ Cursor) {
+	run.buf, err = l.readSpan(s, pastIndex(from), maxBytes, func(e *raft.Log, encoded []byte, _ Cursor) {
 		if e.Index < from {
 			skip += len(encoded)
 		} else if e.Index <= to {
@@ -132,7 +164,7 @@ func (l *Log) LoadHistory(from, to uint64, maxBytes int) (run Run, err error) {
 			run.Last = Point{e.Index, e.Term}
 		}
 	})
-	if err == nil && (length == 0 || be.Uint64(run.buf[skip+16:]) != from) {
+	if err == nil && (length == 0 || from < s.Base) {
 		err = ErrGone
 	}
 	if err != nil {
@@ -142,11 +174,12 @@ func (l *Log) LoadHistory(from, to uint64, maxBytes int) (run Run, err error) {
 	return run, nil
 }
 
-// Read returns the batches from the one that holds offset, in about maxBytes
-// but at least one. It stops at end, which must be the end of an applied entry above offset.
+// Read returns the batches from the one that holds offset, in about maxBytes. It
+// always makes progress, and stops at end, which must be the end of an applied
+// entry above offset. It returns ErrGone if retention has removed offset.
 func (l *Log) Read(offset, end int64, maxBytes int) (Run, error) {
 	l.mu.Lock()
-	var run Run
+	run := Run{History: l.snapshot.History}
 	i := sort.Search(len(l.tail), func(i int) bool { return l.tail[i].end > offset })
 	if i < len(l.tail) && len(l.tail[i].batches) > 0 && record.Batch(l.tail[i].batches).BaseOffset() <= offset {
 		for left := maxBytes; i < len(l.tail) && l.tail[i].end <= end && l.tail[i].whole(); i++ {
@@ -165,9 +198,18 @@ func (l *Log) Read(offset, end int64, maxBytes int) (Run, error) {
 }
 
 // ReadDisk is Read past the cache.
-func (l *Log) ReadDisk(offset, end int64, maxBytes int) (run Run, err error) {
-	_, run.buf, err = l.readAt(func(c Cursor) bool { return c.Offset > offset }, maxBytes, func(e *raft.Log, _ []byte, _ Cursor) {
-		if env, _ := ParseEnvelope(e.Data); e.Extensions != nil && env.End > offset && env.End <= end {
+func (l *Log) ReadDisk(offset, end int64, maxBytes int) (Run, error) {
+	l.cutting.RLock()
+	defer l.cutting.RUnlock()
+	past := func(c Cursor) bool { return c.Offset > offset }
+	s, err := l.locate(past, true)
+	if err != nil || s.BaseOffset > offset {
+		return Run{}, cmp.Or(err, ErrGone)
+	}
+	run := Run{History: l.Snapshot().History, Next: offset}
+	run.buf, err = l.readSpan(s, past, maxBytes, func(e *raft.Log, _ []byte, _ Cursor) {
+		// A compacted entry can reach past an end that was taken before the compaction.
+		if env, _ := ParseEnvelope(e.Data); hasEnvelope(e) && env.End > offset && env.Base < end {
 			run.add(e.Extensions, offset, env.End)
 		}
 	})
@@ -186,51 +228,7 @@ func (r *Run) add(batches []byte, offset, end int64) {
 		}
 		batches = rest
 	}
-	if len(batches) > 0 {
-		r.Pieces, r.Next = append(r.Pieces, batches), end
+	if r.Next = end; len(batches) > 0 {
+		r.Pieces = append(r.Pieces, batches)
 	}
-}
-
-// FindTime returns the offset of the first record below end whose timestamp is millis or later, else end.
-func (l *Log) FindTime(millis, end int64) (int64, error) {
-	l.cutting.RLock()
-	defer l.cutting.RUnlock()
-	// Times may be out of order, but the latest so far only rises within a segment.
-	past := func(c Cursor) bool { return c.MaxTime >= millis && c.MaxTime != noTime }
-	s, err := l.locate(past, false)
-	if errors.Is(err, ErrGone) {
-		return end, nil
-	} else if err != nil {
-		return 0, err
-	}
-	var found record.Batch
-	buf, err := l.readSpan(s, past, 0, func(e *raft.Log, _ []byte, _ Cursor) {
-		for rest := e.Extensions; found == nil && len(rest) > 0; {
-			batch, after, err := record.Next(rest)
-			if err != nil {
-				return
-			}
-			if rest = after; batch.MaxTimestamp() >= millis {
-				found = batch
-			}
-		}
-	})
-	defer bufpool.Put(buf)
-	if err != nil || found == nil {
-		return end, err
-	}
-	for r, err := range found.Records() {
-		if err != nil || storedMillis(r) >= millis {
-			return min(r.Offset, end), err
-		}
-	}
-	return end, nil
-}
-
-// storedMillis is a record's time as its batch counts it, where none is -1.
-func storedMillis(r record.Record) int64 {
-	if r.Timestamp.IsZero() {
-		return -1
-	}
-	return r.Timestamp.UnixMilli()
 }

@@ -34,12 +34,16 @@ func (l *Log) recover() error {
 		}
 		return l.recover()
 	}
+	// A killed process may have left the snapshot's name unsynced, and files are removed on its word.
+	if err := syncFailure(l.opts.FS.SyncDir(l.opts.Dir)); err != nil {
+		return err
+	}
 	if l.snapshot, err = ReadSnapshot(l.opts.FS, l.opts.Dir); err != nil {
 		return err
 	}
 	l.last, l.applied, l.terms = l.snapshot.Point, l.snapshot.Index, slices.Clone(l.snapshot.Terms)
 	for _, s := range l.snapshot.Segments {
-		name := l.path(s.Base, segmentExt)
+		name := l.path(s.Name, segmentExt)
 		if _, found := slices.BinarySearch(names, filepath.Base(name)); !found {
 			return damaged(name, 0, errors.New("the file is missing"))
 		}
@@ -54,13 +58,28 @@ func (l *Log) recover() error {
 		return errors.Join(fmt.Errorf("%s is %w: entry %d of term %d was synced, but the log ends at entry %d of term %d",
 			l.opts.Dir, ErrDamaged, mark.Index, mark.Term, l.last.Index, l.last.Term), broken)
 	}
-	if err := l.cutFiles(); err != nil {
+	if err := l.cutFiles(l.leftOver()); err != nil {
 		return err
 	}
 	l.durable = l.last.Index
 	l.countBytes()
 	l.opts.Mark.Raise(l.last)
 	return nil
+}
+
+// leftOver matches the files past a torn end, those that the snapshot has replaced
+// or never took in, and copies from a peer that the log has overtaken.
+func (l *Log) leftOver() func(Name, string) bool {
+	live := map[Name]bool{}
+	for _, s := range l.segments {
+		live[s.Name] = true
+	}
+	return func(n Name, ext string) bool {
+		if ext == stagedExt {
+			return n.Edition == 0 && n.Base < l.snapshot.First
+		}
+		return !live[n]
+	}
 }
 
 // errTorn marks a break after the snapshot, which is harmless if it lies beyond the mark.
@@ -89,7 +108,7 @@ func (l *Log) recoverWindow(names []string) (err error) {
 	for {
 		end := l.end()
 		s := &segment{Segment: emptySegment(end.Index, end.Offset)}
-		if _, found := slices.BinarySearch(names, filepath.Base(l.path(s.Base, segmentExt))); !found {
+		if _, found := slices.BinarySearch(names, filepath.Base(l.path(s.Name, segmentExt))); !found {
 			return nil
 		}
 		err := l.recoverSegment(s)
@@ -104,7 +123,7 @@ func (l *Log) recoverWindow(names []string) (err error) {
 
 // recoverSegment extends s by the entries that its file holds.
 func (l *Log) recoverSegment(s *segment) error {
-	name, fresh := l.path(s.Base, segmentExt), s.End.Index == s.Base
+	name, fresh := l.path(s.Name, segmentExt), s.End.Index == s.Base
 	f, err := l.opts.FS.Open(name)
 	if err != nil {
 		return err

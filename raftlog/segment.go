@@ -2,6 +2,7 @@ package raftlog
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -18,7 +19,7 @@ import (
 
 const (
 	segmentMagic       = "MRSG"
-	segmentHeaderBytes = sealBytes + 24
+	segmentHeaderBytes = sealBytes + 32
 	scanChunkBytes     = 1 << 20
 	noTime             = math.MinInt64 // a cursor's MaxTime before the first record
 
@@ -33,6 +34,8 @@ type Cursor struct {
 	Offset   int64  // of the next record
 	Position int64  // in the file
 	MaxTime  int64  // the latest timestamp earlier in the segment
+	Clock    int64  // the log clock of the last entry earlier in the segment
+	Gaps     int64  // the offsets earlier in the segment that have no record
 	Sum      uint32 // a checksum of the earlier entries' checksums
 }
 
@@ -51,6 +54,7 @@ func (c Cursor) after(e *raft.Log, head []byte) (Cursor, error) {
 				e.Index, env.Base, env.Term, c.Offset, e.Term)
 		}
 		c.Offset, c.MaxTime = env.End, max(c.MaxTime, env.MaxTime)
+		c.Clock, c.Gaps = max(c.Clock, env.Clock), c.Gaps+env.Gaps
 	}
 	c.Index++
 	c.Position += entryBytes(head)
@@ -58,36 +62,52 @@ func (c Cursor) after(e *raft.Log, head []byte) (Cursor, error) {
 	return c, nil
 }
 
+// Name tells a segment from every other that its partition has ever had.
+type Name struct {
+	Base uint64 // the first entry's index
+	// Edition is 0 for a segment as Raft wrote it. A compacted one has a hash of
+	// what it was made from, and its entries are numbered from Base with no regard to Raft.
+	Edition uint64
+}
+
 // Segment describes one file. Replicas whose segments are equal hold the same bytes.
 type Segment struct {
-	Base       uint64 // the first entry's index, and the file's name
+	Name
 	BaseOffset int64
 	End        Cursor
 }
 
 func emptySegment(base uint64, offset int64) Segment {
-	return Segment{base, offset, Cursor{Index: base, Offset: offset, Position: segmentHeaderBytes, MaxTime: noTime}}
+	return Segment{Name{Base: base}, offset, Cursor{Index: base, Offset: offset, Position: segmentHeaderBytes, MaxTime: noTime}}
 }
 
 func (s Segment) start() Cursor { return emptySegment(s.Base, s.BaseOffset).End }
 
 func (l *Log) header(s Segment) []byte {
-	return Seal(segmentMagic, be.AppendUint64(be.AppendUint64(be.AppendUint64(nil, l.opts.Group), s.Base), uint64(s.BaseOffset)))
+	body, _ := binary.Append(nil, be, [...]uint64{l.opts.Group, s.Base, s.Edition, uint64(s.BaseOffset)})
+	return Seal(segmentMagic, body)
 }
 
-func (l *Log) path(base uint64, ext string) string {
-	return filepath.Join(l.opts.Dir, fmt.Sprintf("%020d%s", base, ext))
+func (n Name) file(ext string) string {
+	if n.Edition == 0 {
+		return fmt.Sprintf("%020d%s", n.Base, ext)
+	}
+	return fmt.Sprintf("%020d-%016x%s", n.Base, n.Edition, ext)
 }
 
-// parseName undoes path.
-func parseName(name string) (base uint64, ext string, ok bool) {
-	ext = filepath.Ext(name)
-	base, err := strconv.ParseUint(strings.TrimSuffix(name, ext), 10, 64)
-	return base, ext, err == nil && (ext == segmentExt || ext == indexExt || ext == stagedExt)
+func (l *Log) path(n Name, ext string) string { return filepath.Join(l.opts.Dir, n.file(ext)) }
+
+// parseName undoes file.
+func parseName(file string) (n Name, ext string, ok bool) {
+	ext = filepath.Ext(file)
+	base, edition, _ := strings.Cut(strings.TrimSuffix(file, ext), "-")
+	n.Base, _ = strconv.ParseUint(base, 10, 64)
+	n.Edition, _ = strconv.ParseUint(edition, 16, 64)
+	return n, ext, n.file(ext) == file && (ext == segmentExt || ext == indexExt || ext == stagedExt)
 }
 
 func (l *Log) createSegment(s Segment, ext string) (vfs.File, error) {
-	f, err := l.opts.FS.Create(l.path(s.Base, ext))
+	f, err := l.opts.FS.Create(l.path(s.Name, ext))
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +118,7 @@ func (l *Log) createSegment(s Segment, ext string) (vfs.File, error) {
 }
 
 func (l *Log) openSegment(s Segment, ext string) (vfs.File, error) {
-	name := l.path(s.Base, ext)
+	name := l.path(s.Name, ext)
 	f, err := l.opts.FS.Open(name)
 	if err != nil {
 		return nil, readFailure(name, 0, err)
@@ -113,13 +133,13 @@ func (l *Log) openSegment(s Segment, ext string) (vfs.File, error) {
 func (l *Log) checkHeader(f vfs.File, s Segment, ext string) error {
 	header := make([]byte, segmentHeaderBytes)
 	if _, err := f.ReadAt(header, 0); err != nil {
-		return readFailure(l.path(s.Base, ext), 0, err)
+		return readFailure(l.path(s.Name, ext), 0, err)
 	}
 	if _, err := Unseal(segmentMagic, header); err != nil {
-		return fmt.Errorf("%s is %w", l.path(s.Base, ext), err)
+		return fmt.Errorf("%s is %w", l.path(s.Name, ext), err)
 	}
 	if !bytes.Equal(header, l.header(s)) {
-		return damaged(l.path(s.Base, ext), 0, errOtherSegment)
+		return damaged(l.path(s.Name, ext), 0, errOtherSegment)
 	}
 	return nil
 }

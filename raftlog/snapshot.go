@@ -27,7 +27,8 @@ type Snapshot struct {
 
 	First    uint64    // the window's first index
 	Terms    []Point   // where each term begins, from the entry before First
-	Segments []Segment // every entry through Point; the last file may go on
+	Segments []Segment // every retained entry through Point; the last file may go on
+	History  History   // of those segments
 }
 
 // Bare returns s with no window and no segments behind it.
@@ -38,13 +39,14 @@ func (s Snapshot) Bare() Snapshot {
 
 type snapshotHeader struct {
 	Point
+	History                                  History
 	ConfigIndex, First                       uint64
 	Terms, Segments, ConfigBytes, StateBytes uint32
 }
 
 // Encode returns the snapshot's file.
 func (s Snapshot) Encode() []byte {
-	h := snapshotHeader{s.Point, s.ConfigIndex, s.First, uint32(len(s.Terms)), uint32(len(s.Segments)), uint32(len(s.Config)), uint32(len(s.State))}
+	h := snapshotHeader{s.Point, s.History, s.ConfigIndex, s.First, uint32(len(s.Terms)), uint32(len(s.Segments)), uint32(len(s.Config)), uint32(len(s.State))}
 	var b []byte
 	for _, part := range []any{h, s.Terms, s.Segments} {
 		b, _ = binary.Append(b, be, part) // all are of fixed size
@@ -64,7 +66,7 @@ func DecodeSnapshot(file []byte) (Snapshot, error) {
 		int64(h.Segments)*int64(binary.Size(Segment{}))+int64(h.ConfigBytes)+int64(h.StateBytes) {
 		return Snapshot{}, fmt.Errorf("%w: the snapshot's lengths do not add up", ErrDamaged)
 	}
-	s := Snapshot{Point: h.Point, ConfigIndex: h.ConfigIndex, First: h.First, Terms: make([]Point, h.Terms), Segments: make([]Segment, h.Segments)}
+	s := Snapshot{Point: h.Point, History: h.History, ConfigIndex: h.ConfigIndex, First: h.First, Terms: make([]Point, h.Terms), Segments: make([]Segment, h.Segments)}
 	for _, part := range []any{s.Terms, s.Segments} {
 		b = b[n:]
 		n, _ = binary.Decode(b, be, part) // the lengths were checked
@@ -81,11 +83,12 @@ func (s Snapshot) consistent() bool {
 		return false
 	}
 	for i, seg := range s.Segments {
-		next := s.Index + 1
+		next := Segment{Name: Name{Base: s.Index + 1}, BaseOffset: seg.End.Offset}
 		if i+1 < len(s.Segments) {
-			next = s.Segments[i+1].Base
+			next = s.Segments[i+1]
 		}
-		if seg.Base == 0 || seg.End.Index <= seg.Base || seg.End.Index != next {
+		if seg.Base == 0 || seg.End.Index <= seg.Base || seg.End.Index > next.Base || seg.End.Offset != next.BaseOffset ||
+			(seg.Edition == 0 && seg.End.Index != next.Base) || (seg.Edition != 0 && next.Base > min(s.First, s.Index)) {
 			return false
 		}
 	}
@@ -153,8 +156,10 @@ func (l *Log) Unsnapshotted() (entries uint64, bytes int64) {
 
 // SaveSnapshot records the state at an applied entry, and moves the window up
 // to the segment before that entry's, but not past the entry keep. It fills in
-// s's window and segments. Calls must not overlap each other or Adopt.
+// s's window and segments. It must not overlap Adopt.
 func (l *Log) SaveSnapshot(s Snapshot, keep uint64) error {
+	l.saving.Lock()
+	defer l.saving.Unlock()
 	previous := l.Snapshot()
 	if s.Index <= previous.Index {
 		return nil
@@ -169,7 +174,7 @@ func (l *Log) SaveSnapshot(s Snapshot, keep uint64) error {
 
 	l.mu.Lock()
 	var changed []segment
-	s.Segments = nil
+	s.Segments, s.History = nil, previous.History
 	for i, seg := range l.segments {
 		described := *seg
 		if seg.Base > last.Base {
@@ -181,7 +186,7 @@ func (l *Log) SaveSnapshot(s Snapshot, keep uint64) error {
 			changed = append(changed, described)
 		}
 	}
-	s.First = max(previous.First, windowStart(s.Segments, keep))
+	s.First = max(previous.First, windowStart(s.Segments[:max(len(s.Segments)-1, 1)], keep))
 	s.Terms = termsBetween(l.terms, s.First-1, s.Index)
 	l.mu.Unlock()
 
@@ -203,8 +208,9 @@ func (l *Log) SaveSnapshot(s Snapshot, keep uint64) error {
 	return nil
 }
 
+// windowStart returns the base of the last segment or, within a limit, of the one that holds keep.
 func windowStart(segments []Segment, keep uint64) uint64 {
-	i := max(len(segments)-2, 0)
+	i := len(segments) - 1
 	for held := int64(0); i > 0 && segments[i].Base > keep && held < maxWindowBytes; i-- {
 		held += segments[i].End.Position
 	}

@@ -219,23 +219,18 @@ func (l *Log) truncate(cut Segment, last Point) error {
 	if err := old.Close(); err != nil {
 		return err
 	}
-	return l.cutFiles()
+	return l.cutFiles(func(n Name, ext string) bool { return ext != stagedExt && n.Edition == 0 && n.Base > cut.Base })
 }
 
-// cutFiles durably removes whatever lies on disk past the log's end, and opens the last segment for writing.
-func (l *Log) cutFiles() error {
+// cutFiles durably removes some files and whatever follows the log's end in the last segment, which it opens for writing.
+func (l *Log) cutFiles(remove func(Name, string) bool) error {
 	var last Segment
+	l.mu.Lock()
 	if len(l.segments) > 0 {
 		last = l.segments[len(l.segments)-1].Segment
 	}
-	settled := l.Snapshot().First
-	err := l.removeFiles(func(base uint64, ext string) bool {
-		if ext == stagedExt {
-			return base < settled && base < last.Base // a copy that was overtaken
-		}
-		return base > last.Base
-	})
-	if err != nil {
+	l.mu.Unlock()
+	if err := l.removeFiles(remove); err != nil {
 		return err
 	}
 	if last.Base == 0 {
@@ -259,14 +254,14 @@ func cutFile(f vfs.File, size int64) error {
 }
 
 // removeFiles removes the numbered files that match, and syncs the folder.
-func (l *Log) removeFiles(match func(base uint64, ext string) bool) error {
+func (l *Log) removeFiles(match func(n Name, ext string) bool) error {
 	names, err := l.opts.FS.List(l.opts.Dir)
 	if err != nil {
 		return err
 	}
 	for _, name := range names {
-		if base, ext, ok := parseName(name); ok && match(base, ext) {
-			if err := l.opts.FS.Remove(l.path(base, ext)); err != nil {
+		if n, ext, ok := parseName(name); ok && match(n, ext) {
+			if err := l.opts.FS.Remove(l.path(n, ext)); err != nil {
 				return err
 			}
 		}

@@ -26,6 +26,10 @@ func Handler(ctx context.Context, a *api.API) func(*wire.Request) {
 			wire.Answer(r, a.Metadata)
 		case wire.Op_OP_OFFSETS:
 			wire.Answer(r, a.Offsets)
+		case wire.Op_OP_TRIM:
+			wire.Answer(r, a.Trim)
+		case wire.Op_OP_COMPACT:
+			wire.Answer(r, a.Compact)
 		case wire.Op_OP_CREATE_TOPIC:
 			wire.Answer(r, a.CreateTopic)
 		case wire.Op_OP_ALTER_TOPIC:

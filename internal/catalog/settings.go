@@ -1,12 +1,14 @@
 package catalog
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/record"
@@ -16,22 +18,59 @@ import (
 type Settings map[string]string
 
 const (
-	settingMaxBatch = "max.message.bytes"
-	settingSegment  = "segment.bytes"
+	settingMaxBatch       = "max.message.bytes"
+	settingSegment        = "segment.bytes"
+	settingPolicy         = "cleanup.policy"
+	settingRetention      = "retention.ms"
+	settingRetentionBytes = "retention.bytes"
+	settingMinLag         = "min.compaction.lag.ms"
+	settingMaxLag         = "max.compaction.lag.ms"
+	settingTombstoneLife  = "delete.retention.ms"
+	settingDirtyRatio     = "min.cleanable.dirty.ratio"
 )
 
-// setting is a number within bounds or, if max is 0, can only be its default.
 type setting struct {
-	initial  string
-	min, max int64
+	initial string
+	// parse returns a value's canonical form, or what was expected.
+	parse func(string) (canonical, expected string)
 }
 
 var settings = map[string]setting{
-	settingMaxBatch:   {strconv.Itoa(1<<20 + 4<<10), 128, record.MaxBatchBytes}, // fits a record of 1 MiB
-	settingSegment:    {strconv.Itoa(128 << 20), 4 << 10, math.MaxInt32},
-	"cleanup.policy":  {initial: "delete"},
-	"retention.ms":    {initial: "-1"},
-	"retention.bytes": {initial: "-1"},
+	settingMaxBatch:       number(1<<20+4<<10, 128, record.MaxBatchBytes), // fits a record of 1 MiB
+	settingSegment:        number(128<<20, 4<<10, math.MaxInt32),
+	settingPolicy:         {"delete", parsePolicy},
+	settingRetention:      number(-1, -1, math.MaxInt64),
+	settingRetentionBytes: number(-1, -1, math.MaxInt64),
+	settingMinLag:         number((15 * time.Minute).Milliseconds(), 0, math.MaxInt64),
+	settingMaxLag:         number(math.MaxInt64, 1, math.MaxInt64),
+	settingTombstoneLife:  number((24 * time.Hour).Milliseconds(), 0, math.MaxInt64),
+	settingDirtyRatio:     {"0.5", parseRatio},
+}
+
+func number(initial, least, most int64) setting {
+	return setting{strconv.FormatInt(initial, 10), func(value string) (string, string) {
+		n, err := strconv.ParseInt(value, 10, 64)
+		if err != nil || n < least || n > most {
+			return "", fmt.Sprintf("a whole number from %d to %d", least, most)
+		}
+		return strconv.FormatInt(n, 10), ""
+	}}
+}
+
+func parsePolicy(value string) (string, string) {
+	words := strings.Split(strings.ReplaceAll(value, " ", ""), ",")
+	slices.Sort(words)
+	if policy := strings.Join(words, ","); slices.Contains([]string{"delete", "compact", "compact,delete"}, policy) {
+		return policy, ""
+	}
+	return "", "delete, compact, or compact,delete"
+}
+
+func parseRatio(value string) (string, string) {
+	if ratio, err := strconv.ParseFloat(value, 64); err == nil && ratio >= 0 && ratio <= 1 {
+		return strconv.FormatFloat(ratio, 'f', -1, 64), ""
+	}
+	return "", "a number from 0 to 1"
 }
 
 // Change returns s with some settings set and others back at their defaults.
@@ -48,35 +87,72 @@ func (s Settings) Change(set map[string]string, unset []string) (Settings, error
 			return nil, invalid("%s is both set and unset", key)
 		case !isSet:
 			delete(next, key)
-		case rule.max == 0 && value != rule.initial:
-			return nil, invalid("%s can only be %s: a topic keeps all its records", key, rule.initial)
-		case rule.max > 0:
-			n, err := strconv.ParseInt(value, 10, 64)
-			if err != nil || n < rule.min || n > rule.max {
-				return nil, invalid("%s must be a whole number from %d to %d, not %.100q", key, rule.min, rule.max, value)
+		default:
+			var expected string
+			if next[key], expected = rule.parse(value); expected != "" {
+				return nil, invalid("%s must be %s, not %.100q", key, expected, value)
 			}
-			next[key] = strconv.FormatInt(n, 10)
 		}
 	}
+	switch p := next.Policy(); {
+	case p.Deletes() && next.get(settingPolicy) == "compact":
+		return nil, invalid("%s and %s do nothing under %s=compact; unset them, or use compact,delete, which also drops a quiet key's last value",
+			settingRetention, settingRetentionBytes, settingPolicy)
+	case p.MinLag > p.MaxLag:
+		return nil, invalid("%s (%d) must not exceed %s (%d)", settingMinLag, p.MinLag, settingMaxLag, p.MaxLag)
+	}
 	return next, nil
+}
+
+// Policy says what a topic's partitions may delete. Times are milliseconds on the log clock.
+type Policy struct {
+	Retention, RetentionBytes int64 // -1 for no limit
+
+	Compact                       bool
+	MinLag, MaxLag, TombstoneLife int64
+	DirtyRatio                    float64
+	SegmentBytes                  int64
+}
+
+// Deletes reports whether there is a limit on age or size.
+func (p Policy) Deletes() bool { return p.Retention >= 0 || p.RetentionBytes >= 0 }
+
+// Compacts reports whether the topic keeps only the last record of each key.
+func (s Settings) Compacts() bool { return strings.HasPrefix(s[settingPolicy], "compact") }
+
+// Policy gathers the settings for retention and compaction.
+func (s Settings) Policy() Policy {
+	ratio, _ := strconv.ParseFloat(s.get(settingDirtyRatio), 64) // Change has checked it
+	return Policy{
+		Retention: s.number(settingRetention), RetentionBytes: s.number(settingRetentionBytes),
+		Compact: s.Compacts(), MinLag: s.number(settingMinLag), MaxLag: s.number(settingMaxLag),
+		TombstoneLife: s.number(settingTombstoneLife), DirtyRatio: ratio, SegmentBytes: s.SegmentBytes(),
+	}
 }
 
 // All returns every setting, defaults included.
 func (s Settings) All() map[string]string {
 	all := make(map[string]string, len(settings))
-	for key, rule := range settings {
-		all[key] = rule.initial
+	for key := range settings {
+		all[key] = s.get(key)
 	}
-	maps.Copy(all, s)
 	return all
 }
 
-func (s Settings) number(key string) int64 {
-	value, ok := s[key]
-	if !ok {
-		value = settings[key].initial
+func (s Settings) get(key string) string {
+	if value, ok := s[key]; ok {
+		return value
 	}
-	n, _ := strconv.ParseInt(value, 10, 64) // Change has checked it
+	// A maximum lag that the user has set outranks a minimum that they have not.
+	if key == settingMinLag {
+		initial, _ := strconv.ParseInt(settings[key].initial, 10, 64)
+		return strconv.FormatInt(min(initial, s.number(settingMaxLag)), 10)
+	}
+	return settings[key].initial
+}
+
+func (s Settings) number(key string) int64 {
+	n, _ := strconv.ParseInt(s.get(key), 10, 64) // Change has checked it
 	return n
 }
 

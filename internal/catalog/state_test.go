@@ -34,15 +34,32 @@ func TestSettings(t *testing.T) {
 		t.Errorf("unsetting gave %v, %v, and left %v", unset, err, s)
 	}
 	for pair, want := range map[string]string{
-		"flush.messages=5":          "unknown topic setting",
-		"retention.ms=1000":         "can only be -1",
-		"segment.bytes=12":          "from 4096",
-		"max.message.bytes=9000000": "to 8388608",
-		"max.message.bytes=":        "whole number",
+		"flush.messages=5":              "unknown topic setting",
+		"retention.ms=-2":               "from -1",
+		"cleanup.policy=keep":           "must be delete, compact",
+		"min.cleanable.dirty.ratio=NaN": "from 0 to 1",
+		"segment.bytes=12":              "from 4096",
+		"max.message.bytes=9000000":     "to 8388608",
+		"max.message.bytes=":            "whole number",
 	} {
 		key, value, _ := strings.Cut(pair, "=")
 		if _, err := s.Change(map[string]string{key: value}, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v", pair, err)
+		}
+	}
+}
+
+func TestSettingsThatDependOnEachOther(t *testing.T) {
+	if p := (Settings{}).Policy(); p.Deletes() || p.Compact {
+		t.Errorf("by default the policy is %+v", p)
+	}
+	s, err := Settings{}.Change(map[string]string{settingPolicy: "delete, compact", settingRetention: "5", settingMaxLag: "1000"}, nil)
+	if p := s.Policy(); err != nil || !p.Compact || p.Retention != 5 || p.MinLag != 1000 || s[settingPolicy] != "compact,delete" {
+		t.Fatalf("%+v, %v", p, err)
+	}
+	for key, value := range map[string]string{settingPolicy: "compact", settingMinLag: "1001"} {
+		if _, err := s.Change(map[string]string{key: value}, nil); err == nil {
+			t.Errorf("%s=%s was accepted beside %v", key, value, s)
 		}
 	}
 }

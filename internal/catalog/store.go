@@ -201,7 +201,7 @@ func (s *store) Load(from, to uint64, maxBytes int) (run raftlog.Run, err error)
 }
 
 // The catalog's snapshot is the whole state, so there is no history to serve or to stage.
-func (*store) LoadHistory(_, _ uint64, _ int) (raftlog.Run, error) {
+func (*store) LoadHistory(_ raftlog.Name, _, _ uint64, _ int) (raftlog.Run, error) {
 	return raftlog.Run{}, fs.ErrNotExist
 }
 func (*store) Stage(raftlog.Snapshot, raftlog.Source) error { return nil }
@@ -210,6 +210,10 @@ func (s *store) Snapshot() raftlog.Snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.snapshot
+}
+
+func (s *store) Pin() (raftlog.Snapshot, func() error) {
+	return s.Snapshot(), func() error { return nil }
 }
 
 func (s *store) Unsnapshotted() (entries uint64, bytes int64) {

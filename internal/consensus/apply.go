@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ const (
 	// A quiet group snapshots early, which keeps a restart short however many groups there are.
 	quietAfter         = 10 * time.Second
 	quietSnapshotBytes = 256 << 10
+
+	fullDiskPause = 2 * time.Second
 )
 
 // applier is how far an instance has applied its log.
@@ -99,7 +102,7 @@ func (f fsm) ApplyBatch(entries []*raft.Log) []any {
 	f.store.Applied(applied.Index)
 	f.state.advance(&f.state.record.Applied, applied)
 	if lead != nil && f.group.cfg.EagerCommit {
-		lead.announce()
+		lead.Announce()
 	}
 	return make([]any, len(entries))
 }
@@ -121,22 +124,50 @@ func (i *instance) snapshotDue(now time.Time) bool {
 	return due && applied > i.store.Snapshot().Index
 }
 
-func (i *instance) takeSnapshot() {
+func (i *instance) takeSnapshot() error {
 	if !acquire(i.ctx, i.host.snapshotSlots) {
-		return
+		return context.Cause(i.ctx)
 	}
+	defer func() { <-i.host.snapshotSlots }()
 	i.applying.Lock()
 	s := raftlog.Snapshot{Point: *i.applied.Load(), Config: i.config, ConfigIndex: i.configIndex, State: i.group.cfg.Machine.State()}
 	i.applying.Unlock()
-	keep := uint64(math.MaxUint64)
+	return i.store.SaveSnapshot(s, i.oldestNeeded())
+}
+
+func (i *instance) oldestNeeded() uint64 {
 	if lead := i.leading(); lead != nil {
-		keep = lead.oldestNeeded()
+		return lead.oldestNeeded()
 	}
-	err := i.store.SaveSnapshot(s, keep)
-	<-i.host.snapshotSlots
-	if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, raftlog.ErrSyncFailed) {
-		sleep(i.ctx, time.Second) // the old snapshot still serves
-	} else if err != nil {
-		_ = i.fail(err)
+	return math.MaxUint64
+}
+
+// maintain runs background work on the store, unless busy says that it is running already.
+func (i *instance) maintain(busy *atomic.Bool, work func() error) {
+	i.spawnOnce(busy, func() {
+		err := work()
+		if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, raftlog.ErrSyncFailed) {
+			sleep(i.ctx, fullDiskPause) // what is on disk still serves
+		} else if err != nil {
+			_ = i.fail(err)
+		}
+	})
+}
+
+// Upkeep is what background work may ask of a running replica.
+type Upkeep struct{ i *instance }
+
+// Maintain runs work in the background, unless the replica is down or busy says
+// that it is running already. The store stays open until work returns, which it
+// must soon after ctx ends. An error restarts or fences the replica.
+func (g *Group) Maintain(busy *atomic.Bool, work func(context.Context, Upkeep) error) {
+	if i := g.running(); i != nil {
+		i.maintain(busy, func() error { return work(i.ctx, Upkeep{i}) })
 	}
 }
+
+// Snapshot takes a snapshot now.
+func (u Upkeep) Snapshot() error { return u.i.takeSnapshot() }
+
+// OldestNeeded returns the first entry that a follower still waits for.
+func (u Upkeep) OldestNeeded() uint64 { return u.i.oldestNeeded() }

@@ -46,9 +46,10 @@ type Store interface {
 
 	Weigh(from, to uint64, maxBytes int) int
 	Load(from, to uint64, maxBytes int) (raftlog.Run, error)
-	LoadHistory(from, to uint64, maxBytes int) (raftlog.Run, error)
+	LoadHistory(n raftlog.Name, from, to uint64, maxBytes int) (raftlog.Run, error)
 
 	Snapshot() raftlog.Snapshot
+	Pin() (s raftlog.Snapshot, release func() error)
 	Unsnapshotted() (entries uint64, bytes int64)
 	SaveSnapshot(s raftlog.Snapshot, keep uint64) error
 	Stage(raftlog.Snapshot, raftlog.Source) error

@@ -162,7 +162,7 @@ func (h *Host) runChores() {
 
 func (i *instance) chores(now time.Time) {
 	if i.snapshotDue(now) {
-		i.spawnOnce(&i.snapshotting, i.takeSnapshot)
+		i.maintain(&i.snapshotting, i.takeSnapshot)
 	}
 	lead := i.leading()
 	if lead == nil {

@@ -17,7 +17,9 @@ const copyBytes = 1 << 20
 // tells Raft that the snapshot's last entry is what it sent.
 func (f *follower) install(conn *wire.Conn, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	i := f.lead.i
-	snapshot, last, began := i.store.Snapshot(), i.store.Last().Index, time.Now()
+	snapshot, release := i.store.Pin()
+	defer func() { _ = release() }() // files that it fails to remove go at the next start
+	last, began := i.store.Last().Index, time.Now()
 	var answer wire.AppendResponse
 	if _, err := conn.Do(f.ctx, wire.Op_OP_INSTALL, &wire.InstallRequest{Route: i.route(f.Replica), Term: req.Term}, &answer, snapshot.Encode()); err != nil {
 		return err
@@ -86,12 +88,12 @@ func (i *instance) stage(ctx context.Context, from Replica, snapshot raftlog.Sna
 		}
 		defer func() { <-i.host.copySlots }()
 	}
-	err := i.store.Stage(snapshot, func(first, last uint64) ([]byte, error) {
+	err := i.store.Stage(snapshot, func(n raftlog.Name, first, last uint64) ([]byte, error) {
 		conn, err := i.host.peer(from.Disk).bulk.Await(ctx)
 		if err != nil {
 			return nil, err
 		}
-		b, err := conn.Do(ctx, wire.Op_OP_COPY, &wire.CopyRequest{Route: i.route(from), From: first, To: last}, nil)
+		b, err := conn.Do(ctx, wire.Op_OP_COPY, &wire.CopyRequest{Route: i.route(from), From: first, To: last, Base: n.Base, Edition: n.Edition}, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -113,7 +115,7 @@ func (h *Host) copy(r *wire.Request) (wire.Response, error) {
 	if i == nil || req.To > i.applied.Load().Index {
 		return wire.Response{}, errNotRunning
 	}
-	run, err := i.store.LoadHistory(req.From, req.To, copyBytes)
+	run, err := i.store.LoadHistory(raftlog.Name{Base: req.Base, Edition: req.Edition}, req.From, req.To, copyBytes)
 	if errors.Is(err, raftlog.ErrDamaged) {
 		err = i.fail(err)
 	}

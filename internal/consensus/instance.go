@@ -149,10 +149,12 @@ func (i *instance) enter() bool {
 	return true
 }
 
-func (i *instance) spawnLocked(task func()) {
-	if i.ctx.Err() == nil {
-		i.tasks.Go(task)
+func (i *instance) spawnLocked(task func()) bool {
+	if i.ctx.Err() != nil {
+		return false
 	}
+	i.tasks.Go(task)
+	return true
 }
 
 // spawnOnce runs task in the background unless busy says that it is running already.
@@ -160,10 +162,13 @@ func (i *instance) spawnOnce(busy *atomic.Bool, task func()) {
 	if busy.CompareAndSwap(false, true) {
 		i.mu.Lock()
 		defer i.mu.Unlock()
-		i.spawnLocked(func() {
+		spawned := i.spawnLocked(func() {
 			defer busy.Store(false)
 			task()
 		})
+		if !spawned {
+			busy.Store(false)
+		}
 	}
 }
 

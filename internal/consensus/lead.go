@@ -105,8 +105,8 @@ func (l *Lead) Confirm(ctx context.Context) error {
 	return wire.Errorf(wire.Code_CODE_NOT_LEADER, "%s has no leader that a majority of its replicas confirms", l.i.group.cfg.Name)
 }
 
-// announce tells the followers what is committed.
-func (l *Lead) announce() {
+// Announce tells the followers what has been applied, ahead of the next heartbeat.
+func (l *Lead) Announce() {
 	for _, server := range l.i.servers() {
 		if f := l.follower(server.ID); f != nil {
 			f.beat(true, func(bool) {})

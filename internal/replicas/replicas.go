@@ -28,14 +28,15 @@ const parallelStarts = 16
 
 // Config is what a Set needs from its node.
 type Config struct {
-	FS      vfs.FS
-	Dir     string // holds a folder for each topic
-	Disk    uint64
-	Host    *consensus.Host
-	Catalog *catalog.Catalog
-	Cache   *raftlog.Cache
-	Space   *Space
-	Logger  *slog.Logger
+	FS        vfs.FS
+	Dir       string // holds a folder for each topic
+	Disk      uint64
+	Host      *consensus.Host
+	Catalog   *catalog.Catalog
+	Cache     *raftlog.Cache
+	Space     *Space
+	Compactor *partition.Compactor
+	Logger    *slog.Logger
 }
 
 // Set is the replicas on one node.
@@ -132,7 +133,7 @@ func (s *Set) ensure(p *partition.Partition, revision uint64, topic *catalog.Top
 		p.SetSegmentBytes(topic.Settings.SegmentBytes())
 	} else {
 		p = partition.Start(partition.Config{
-			Host: s.cfg.Host, FS: s.cfg.FS, Cache: s.cfg.Cache, Room: s.cfg.Space.Take, SegmentBytes: topic.Settings.SegmentBytes(),
+			Host: s.cfg.Host, FS: s.cfg.FS, Cache: s.cfg.Cache, Compactor: s.cfg.Compactor, Room: s.cfg.Space.Take, SegmentBytes: topic.Settings.SegmentBytes(),
 			Group: consensus.GroupConfig{
 				ID: placed.Group, Name: fmt.Sprintf("%s/%d", topic.Name, id), Self: self, Founders: placed.Founders, Members: members,
 				Dir: filepath.Join(s.cfg.Dir, topic.ID.String(), strconv.Itoa(id)),
@@ -168,19 +169,19 @@ func (s *Set) removeDeleted(ctx context.Context, state *catalog.State) {
 // Report describes the replicas of one topic or, if topic is nil, all of them and the catalog's.
 func (s *Set) Report(topic *catalog.TopicID) *wire.ReportResponse {
 	report := &wire.ReportResponse{FreeBytes: s.cfg.Space.Free(), Full: s.cfg.Space.Take(0) != nil}
-	add := func(group consensus.GroupID, status consensus.Status, end, bytes int64) {
+	add := func(group consensus.GroupID, status consensus.Status, start, end, bytes int64) {
 		report.Replicas = append(report.Replicas, &wire.ReplicaReport{
-			Group: uint64(group), Problem: status.Problem, Leading: status.Leading, Term: status.Term, InSync: status.InSync, End: end, Bytes: bytes,
+			Group: uint64(group), Problem: status.Problem, Leading: status.Leading, Term: status.Term, InSync: status.InSync, Start: start, End: end, Bytes: bytes,
 		})
 	}
 	if topic == nil {
-		add(catalog.Group, s.cfg.Catalog.Status(), 0, 0)
+		add(catalog.Group, s.cfg.Catalog.Status(), 0, 0, 0)
 	}
 	for group, r := range s.all() {
 		if topic == nil || r.topic.ID == *topic {
 			status := r.Status() // first, so that a leader's end is from after its barrier
-			end, bytes := r.Size()
-			add(group, status, end, bytes)
+			start, end, bytes := r.Size()
+			add(group, status, start, end, bytes)
 		}
 	}
 	return report

@@ -2,8 +2,11 @@ package router
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/millrace-io/millrace/internal/catalog"
 	"github.com/millrace-io/millrace/internal/wire"
@@ -114,26 +117,58 @@ func (r *Router) Produce(t Target, batch record.Batch, done func(base int64, err
 	}
 }
 
-// Offsets is [partition.Partition.Offsets], wherever the leader is.
-func (r *Router) Offsets(ctx context.Context, t Target, timeMillis *int64) (*wire.OffsetsResponse, error) {
+// atLeader runs a request on the partition's leader: here through local, or elsewhere as op with reply.
+func atLeader[R proto.Message](ctx context.Context, r *Router, t Target, op wire.Op, request proto.Message, reply R, local func(*partition.Partition) (R, error)) (R, error) {
 	h, err := r.route(t)
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil:
+		return reply, err
+	case h.local != nil:
+		reply, err = local(h.local)
+	default:
+		_, err = h.conn.Do(ctx, op, request, reply)
 	}
-	resp := &wire.OffsetsResponse{}
-	if h.local != nil {
-		resp, err = h.local.Offsets(ctx, timeMillis)
-	} else {
-		_, err = h.conn.Do(ctx, wire.Op_OP_OFFSETS, &wire.OffsetsRequest{Partition: t.address(), TimeMs: timeMillis}, resp)
-	}
-	return resp, h.explain(err)
+	return reply, h.explain(err)
+}
+
+// Offsets is [partition.Partition.Offsets], wherever the leader is.
+func (r *Router) Offsets(ctx context.Context, t Target, req *wire.OffsetsRequest) (*wire.OffsetsResponse, error) {
+	req = &wire.OffsetsRequest{Partition: t.address(), TimeMs: req.TimeMs, LagFrom: req.LagFrom}
+	return atLeader(ctx, r, t, wire.Op_OP_OFFSETS, req, &wire.OffsetsResponse{}, func(p *partition.Partition) (*wire.OffsetsResponse, error) {
+		return p.Offsets(ctx, req)
+	})
+}
+
+// Trim is [partition.Partition.Trim], wherever the leader is.
+func (r *Router) Trim(ctx context.Context, t Target, before int64) (*wire.OffsetsResponse, error) {
+	req := &wire.TrimRequest{Partition: t.address(), Before: before}
+	return atLeader(ctx, r, t, wire.Op_OP_TRIM, req, &wire.OffsetsResponse{}, func(p *partition.Partition) (*wire.OffsetsResponse, error) {
+		return p.Trim(ctx, before)
+	})
+}
+
+// Compact is [partition.Partition.Compact], wherever the leader is, under the topic's latest settings.
+func (r *Router) Compact(ctx context.Context, t Target) (*wire.Empty, error) {
+	return atLeader(ctx, r, t, wire.Op_OP_COMPACT, t.address(), &wire.Empty{}, func(p *partition.Partition) (*wire.Empty, error) {
+		state, err := r.Refresh(ctx)
+		if err == nil {
+			t, err = Find(state, t.address())
+		}
+		if err != nil {
+			return nil, err
+		}
+		if !t.Topic.Settings.Compacts() {
+			return nil, wire.Errorf(wire.Code_CODE_INVALID, "topic %s is not compacted; set its cleanup.policy first", t.Topic.Name)
+		}
+		return nil, p.Compact(ctx, t.Topic.Settings.Policy())
+	})
 }
 
 // Records is what one read returns.
 type Records struct {
-	Batches   [][]byte // each piece is one or more whole batches
-	Next, End int64
-	Release   func() // may be called once Batches is no longer needed
+	*wire.Records
+	Batches [][]byte // each piece is one or more whole batches
+	Release func()   // may be called once Batches is no longer needed
 }
 
 // Fetch reads about maxBytes from offset without waiting. If maxBytes is 0, it
@@ -143,37 +178,36 @@ func (r *Router) Fetch(ctx context.Context, t Target, offset int64, maxBytes int
 	if err != nil {
 		return Records{}, err
 	}
-	records := Records{Next: offset, Release: func() {}}
+	records := Records{Records: &wire.Records{Next: offset}, Release: func() {}}
 	switch {
 	case h.local == nil:
-		var resp wire.Records
 		var body []byte
-		body, err = h.conn.Do(ctx, wire.Op_OP_FETCH, &wire.FetchRequest{Partition: t.address(), Offset: offset, MaxBytes: int32(maxBytes)}, &resp)
-		records.Batches, records.Next, records.End = [][]byte{body}, resp.Next, resp.End
+		body, err = h.conn.Do(ctx, wire.Op_OP_FETCH, &wire.FetchRequest{Partition: t.address(), Offset: offset, MaxBytes: int32(maxBytes)}, records.Records)
+		records.Batches = [][]byte{body}
 	case maxBytes == 0:
 		records.End, err = h.local.Await(ctx, offset)
 	default:
 		var run raftlog.Run
 		run, records.End, err = h.local.Read(offset, maxBytes)
 		records.Batches, records.Next, records.Release = run.Pieces, run.Next, run.Release
+		records.Compacted, records.Forgotten = run.History.Compacted, run.History.Forgotten
 	}
 	return records, h.explain(err)
 }
 
-// Digest has the replica on a disk hash its records below end. Any failure is in the result.
-func (r *Router) Digest(ctx context.Context, disk uint64, t Target, end int64) *wire.ReplicaDigest {
-	digest := &wire.ReplicaDigest{}
-	var err error
+// Digest has the replica on a disk sum up its records from start to end.
+func (r *Router) Digest(ctx context.Context, disk uint64, t Target, start, end int64) (*wire.ReplicaDigest, error) {
 	if disk != r.cfg.Disk {
-		_, err = r.call(ctx, disk, wire.Op_OP_DIGEST, &wire.DigestRequest{Partition: t.address(), End: end}, digest)
-	} else if local := r.cfg.Replicas.Get(t.placed().Group); local != nil {
-		digest.Hash, digest.Records, err = local.Digest(ctx, end)
-	} else {
-		digest.Problem = "starting"
+		conn, err := r.conn(disk)
+		if err != nil {
+			return nil, errors.New(err.Error()) // not worth waiting for
+		}
+		digest := &wire.ReplicaDigest{}
+		_, err = conn.Do(ctx, wire.Op_OP_DIGEST, &wire.DigestRequest{Partition: t.address(), Start: start, End: end}, digest)
+		return digest, err
 	}
-	if err != nil {
-		digest.Problem = err.Error()
+	if local := r.cfg.Replicas.Get(t.placed().Group); local != nil {
+		return local.Digest(ctx, start, end)
 	}
-	digest.Node = r.cfg.Catalog.State().Node(disk).Name
-	return digest
+	return nil, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "starting")
 }

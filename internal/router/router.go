@@ -15,6 +15,8 @@ import (
 	"github.com/millrace-io/millrace/internal/wire"
 )
 
+const refreshTimeout = time.Second
+
 // Config is what a Router needs from its node.
 type Config struct {
 	Disk     uint64
@@ -160,6 +162,17 @@ func (r *Router) Control(ctx context.Context, op wire.Op, request proto.Message)
 		err = r.cfg.Catalog.Await(ctx, reply.Revision)
 	}
 	return r.cfg.Catalog.State(), err
+}
+
+// Refresh returns a catalog that holds every change made before the call or, with an error, the one that this node has.
+func (r *Router) Refresh(ctx context.Context) (*catalog.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+	defer cancel()
+	state, err := r.Control(ctx, wire.Op_OP_CATALOG_REVISION, &wire.Empty{})
+	if err != nil {
+		err = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "cannot learn the latest topics: %v", err)
+	}
+	return state, err
 }
 
 // Report asks a node about its replicas of one topic, or of all if topic is nil.

@@ -18,20 +18,18 @@ func (r *Router) Handle(req *wire.Request) {
 	case wire.Op_OP_FETCH:
 		req.Go(func(ctx context.Context) (wire.Response, error) { return r.serveFetch(ctx, req) })
 	case wire.Op_OP_OFFSETS:
-		wire.Answer(req, func(ctx context.Context, q *wire.OffsetsRequest) (*wire.OffsetsResponse, error) {
-			t, err := r.findLocal(q.Partition)
-			if err != nil {
-				return nil, err
-			}
-			return r.Offsets(ctx, t, q.TimeMs)
+		serveLocal(r, req, (*wire.OffsetsRequest).GetPartition, r.Offsets)
+	case wire.Op_OP_TRIM:
+		serveLocal(r, req, (*wire.TrimRequest).GetPartition, func(ctx context.Context, t Target, q *wire.TrimRequest) (*wire.OffsetsResponse, error) {
+			return r.Trim(ctx, t, q.Before)
+		})
+	case wire.Op_OP_COMPACT:
+		serveLocal(r, req, func(q *wire.Partition) *wire.Partition { return q }, func(ctx context.Context, t Target, _ *wire.Partition) (*wire.Empty, error) {
+			return r.Compact(ctx, t)
 		})
 	case wire.Op_OP_DIGEST:
-		wire.Answer(req, func(ctx context.Context, q *wire.DigestRequest) (*wire.ReplicaDigest, error) {
-			t, err := r.findLocal(q.Partition)
-			if err != nil {
-				return nil, err
-			}
-			return r.Digest(ctx, r.cfg.Disk, t, q.End), nil
+		serveLocal(r, req, (*wire.DigestRequest).GetPartition, func(ctx context.Context, t Target, q *wire.DigestRequest) (*wire.ReplicaDigest, error) {
+			return r.Digest(ctx, r.cfg.Disk, t, q.Start, q.End)
 		})
 	case wire.Op_OP_REPORT:
 		wire.Answer(req, func(_ context.Context, q *wire.ReportRequest) (*wire.ReportResponse, error) {
@@ -56,6 +54,17 @@ func (r *Router) Handle(req *wire.Request) {
 	default:
 		req.Reply(wire.Response{}, wire.Errorf(wire.Code_CODE_UNSUPPORTED, "this port serves other nodes, and no operation %d", req.Op))
 	}
+}
+
+// serveLocal answers a request about one partition from this node's replica.
+func serveLocal[Q any, PQ wire.Pointer[Q], R proto.Message](r *Router, req *wire.Request, address func(PQ) *wire.Partition, fn func(context.Context, Target, PQ) (R, error)) {
+	wire.Answer(req, func(ctx context.Context, q PQ) (reply R, err error) {
+		t, err := r.findLocal(address(q))
+		if err != nil {
+			return reply, err
+		}
+		return fn(ctx, t, q)
+	})
 }
 
 // findLocal never says that a partition is unknown, since the asker's catalog may be newer than this one.
@@ -109,7 +118,7 @@ func (r *Router) serveFetch(ctx context.Context, req *wire.Request) (wire.Respon
 
 // Response frames the records, and calls sent once they have gone.
 func (records Records) Response(sent func()) wire.Response {
-	return wire.Response{Header: &wire.Records{Next: records.Next, End: records.End}, Body: records.Batches, Sent: func() {
+	return wire.Response{Header: records.Records, Body: records.Batches, Sent: func() {
 		records.Release()
 		sent()
 	}}

@@ -1989,7 +1989,8 @@ type ReplicaDigest struct {
 	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	Hash          uint64                 `protobuf:"fixed64,2,opt,name=hash,proto3" json:"hash,omitempty"`
 	Records       int64                  `protobuf:"varint,3,opt,name=records,proto3" json:"records,omitempty"`
-	Problem       string                 `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"` // why there is no hash
+	Problem       string                 `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`        // why there is no hash
+	Generation    uint64                 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"` // of compaction; only hashes of one generation compare
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2050,6 +2051,13 @@ func (x *ReplicaDigest) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *ReplicaDigest) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
 }
 
 type Empty struct {
@@ -2242,12 +2250,15 @@ const file_client_proto_rawDesc = "" +
 	"\x0eVerifyResponse\x12\x10\n" +
 	"\x03end\x18\x01 \x01(\x03R\x03end\x12\x14\n" +
 	"\x05agree\x18\x02 \x01(\bR\x05agree\x123\n" +
-	"\breplicas\x18\x03 \x03(\v2\x17.millrace.ReplicaDigestR\breplicas\"k\n" +
+	"\breplicas\x18\x03 \x03(\v2\x17.millrace.ReplicaDigestR\breplicas\"\x8b\x01\n" +
 	"\rReplicaDigest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04hash\x18\x02 \x01(\x06R\x04hash\x12\x18\n" +
 	"\arecords\x18\x03 \x01(\x03R\arecords\x12\x18\n" +
-	"\aproblem\x18\x04 \x01(\tR\aproblem\"\a\n" +
+	"\aproblem\x18\x04 \x01(\tR\aproblem\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x05 \x01(\x04R\n" +
+	"generation\"\a\n" +
 	"\x05Empty*\xdc\x04\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\x0f\n" +

@@ -860,6 +860,8 @@ type CopyRequest struct {
 	Route         *Route                 `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
 	From          uint64                 `protobuf:"varint,2,opt,name=from,proto3" json:"from,omitempty"`
 	To            uint64                 `protobuf:"varint,3,opt,name=to,proto3" json:"to,omitempty"`
+	Base          uint64                 `protobuf:"varint,4,opt,name=base,proto3" json:"base,omitempty"` // with edition, names the segment
+	Edition       uint64                 `protobuf:"fixed64,5,opt,name=edition,proto3" json:"edition,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +913,20 @@ func (x *CopyRequest) GetFrom() uint64 {
 func (x *CopyRequest) GetTo() uint64 {
 	if x != nil {
 		return x.To
+	}
+	return 0
+}
+
+func (x *CopyRequest) GetBase() uint64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *CopyRequest) GetEdition() uint64 {
+	if x != nil {
+		return x.Edition
 	}
 	return 0
 }
@@ -981,6 +997,7 @@ type DigestRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Partition     *Partition             `protobuf:"bytes,1,opt,name=partition,proto3" json:"partition,omitempty"`
 	End           int64                  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	Start         int64                  `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1025,6 +1042,13 @@ func (x *DigestRequest) GetPartition() *Partition {
 func (x *DigestRequest) GetEnd() int64 {
 	if x != nil {
 		return x.End
+	}
+	return 0
+}
+
+func (x *DigestRequest) GetStart() int64 {
+	if x != nil {
+		return x.Start
 	}
 	return 0
 }
@@ -1563,18 +1587,21 @@ const file_peer_proto_rawDesc = "" +
 	"\x10VIEW_CAMPAIGNING\x10\x04\"K\n" +
 	"\x0eInstallRequest\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
-	"\x04term\x18\x02 \x01(\x04R\x04term\"X\n" +
+	"\x04term\x18\x02 \x01(\x04R\x04term\"\x86\x01\n" +
 	"\vCopyRequest\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
 	"\x04from\x18\x02 \x01(\x04R\x04from\x12\x0e\n" +
-	"\x02to\x18\x03 \x01(\x04R\x02to\"v\n" +
+	"\x02to\x18\x03 \x01(\x04R\x02to\x12\x12\n" +
+	"\x04base\x18\x04 \x01(\x04R\x04base\x12\x18\n" +
+	"\aedition\x18\x05 \x01(\x06R\aedition\"v\n" +
 	"\fFetchRequest\x121\n" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x03R\x06offset\x12\x1b\n" +
-	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\"T\n" +
+	"\tmax_bytes\x18\x03 \x01(\x05R\bmaxBytes\"j\n" +
 	"\rDigestRequest\x121\n" +
 	"\tpartition\x18\x01 \x01(\v2\x13.millrace.PartitionR\tpartition\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x03R\x03end\"*\n" +
+	"\x03end\x18\x02 \x01(\x03R\x03end\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\x03R\x05start\"*\n" +
 	"\rReportRequest\x12\x19\n" +
 	"\btopic_id\x18\x01 \x01(\fR\atopicId\"x\n" +
 	"\x0eReportResponse\x123\n" +

@@ -118,12 +118,14 @@ func (r *Request) Go(answer func(context.Context) (Response, error)) {
 	})
 }
 
-// Answer decodes a request's header and replies with what fn returns, through [Request.Go].
-func Answer[Q any, PQ interface {
-	*Q
+// Pointer is a pointer to a protobuf message.
+type Pointer[M any] interface {
+	*M
 	proto.Message
-}, R proto.Message](r *Request, fn func(context.Context, PQ) (R, error),
-) {
+}
+
+// Answer decodes a request's header and replies with what fn returns, through [Request.Go].
+func Answer[Q any, PQ Pointer[Q], R proto.Message](r *Request, fn func(context.Context, PQ) (R, error)) {
 	r.Go(func(ctx context.Context) (Response, error) {
 		question := PQ(new(Q))
 		if err := r.Decode(question); err != nil {

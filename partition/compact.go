@@ -1,0 +1,136 @@
+package partition
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+
+	"golang.org/x/time/rate"
+
+	"github.com/millrace-io/millrace/internal/consensus"
+	"github.com/millrace-io/millrace/internal/latest"
+	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/raftlog"
+	"github.com/millrace-io/millrace/record"
+)
+
+// Compactor runs a node's compactions one at a time, within one budget of memory and one of speed.
+type Compactor struct {
+	fs          vfs.FS
+	scratch     string
+	memoryBytes int64
+	rate        *rate.Limiter
+	turn        chan struct{}
+}
+
+// NewCompactor returns a compactor that spills keys into the folder scratch, and reads and writes at most bytesPerSecond in all.
+func NewCompactor(fsys vfs.FS, scratch string, memoryBytes, bytesPerSecond int64) *Compactor {
+	return &Compactor{
+		fs: fsys, scratch: scratch, memoryBytes: memoryBytes, turn: make(chan struct{}, 1),
+		rate: rate.NewLimiter(rate.Limit(bytesPerSecond), 2*raftlog.MaxEntryBytes),
+	}
+}
+
+// clean starts on whatever the log has decided and the segments do not yet show.
+func (p *Partition) clean() {
+	v := p.view(false)
+	if v.log == nil || v.Decisions == 0 {
+		return
+	}
+	if !v.log.Expired(v.Start) && v.compacted() {
+		return
+	}
+	p.Maintain(&p.cleaning, func(ctx context.Context, upkeep consensus.Upkeep) error {
+		v := p.view(false)
+		// Only history can change, so the window has to move past what is to go.
+		if v.log.Snapshot().Index < v.log.Active().Base {
+			if err := upkeep.Snapshot(); err != nil {
+				return err
+			}
+		}
+		v.log.Narrow(upkeep.OldestNeeded())
+		if err := v.log.Drop(v.Start); err != nil || v.compacted() {
+			return err
+		}
+		return p.compact(ctx)
+	})
+}
+
+// compacted reports whether the segments show the last generation that was decided.
+func (v view) compacted() bool { return v.log.Snapshot().History.Generation >= v.Compaction.Generation }
+
+func (p *Partition) compact(ctx context.Context) error {
+	c := p.cfg.Compactor
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	v := p.view(false) // a later generation may have been decided meanwhile, and includes this one
+	plan, _ := binary.Append(nil, binary.BigEndian, v.Compaction)
+	rewrite := v.log.BeginRewrite(v.Compaction.Below, plan, func(bytes int) error { return c.rate.WaitN(ctx, bytes) })
+	if rewrite == nil {
+		return nil
+	}
+	keys := latest.New(c.fs, c.scratch, c.memoryBytes)
+	history, err := v.Compaction.run(rewrite, keys)
+	if err == nil {
+		history.Forgotten = max(history.Forgotten, v.log.Snapshot().History.Forgotten)
+		err = rewrite.Commit(history)
+	}
+	return errors.Join(err, keys.Close(), rewrite.Close())
+}
+
+// run reads the segments twice: to find the last record of each key, and to copy those.
+func (c compaction) run(rewrite *raftlog.Rewrite, keys *latest.Set) (raftlog.History, error) {
+	history := raftlog.History{Generation: c.Generation, Compacted: c.Below}
+	var sifter record.Sifter
+	var failure error
+	note := func(offset int64, key []byte, tombstone bool) {
+		if offset < c.Start || offset >= c.Below || failure != nil {
+			return
+		}
+		tombstone = tombstone && key != nil
+		if tombstone && offset >= c.Tombstones && history.Tombstone == 0 {
+			history.Tombstone = offset + 1
+		}
+		failure = keys.Add(key, offset, tombstone && offset < c.Tombstones)
+	}
+	err := rewrite.Scan(func(b record.Batch) error {
+		if b.BaseOffset() >= c.Below {
+			return nil
+		}
+		return errors.Join(sifter.Keys(b, note), failure)
+	})
+	if err != nil {
+		return history, err
+	}
+	survivors, err := keys.Finish()
+	if err != nil {
+		return history, err
+	}
+
+	next, more := survivors.Next()
+	keep := func(offset int64) bool {
+		if more && offset == next {
+			next, more = survivors.Next()
+			return true
+		}
+		return offset >= c.Below
+	}
+	err = rewrite.Write(c.SegmentBytes, func(dst []byte, b record.Batch) ([]byte, error) {
+		switch {
+		case b.BaseOffset() >= c.Below:
+			return append(dst, b...), nil
+		case b.EndOffset() <= c.Below && (!more || next >= b.EndOffset()):
+			return dst, nil
+		}
+		return sifter.Filter(dst, b, keep)
+	})
+	if err == nil && more {
+		err = errors.New("compaction passed over a record that it was to keep")
+	}
+	history.Forgotten = survivors.Forgotten()
+	return history, errors.Join(err, survivors.Err())
+}
