@@ -36,7 +36,7 @@ func (k ChangeKind) String() string {
 }
 
 // Change is one event of a watch. CaughtUp and Reset have no record, and Deleted has the tombstone.
-// The watch keeps the record's value and headers, so do not modify them.
+// A row's bytes are the caller's own: unlike those of a read, they keep no batch in memory.
 type Change struct {
 	Kind ChangeKind
 	Record

@@ -59,7 +59,7 @@ type pass struct {
 }
 
 func (w *watch) newPass(t *topic, saved place) *pass {
-	p := &pass{watch: w, table: rows{winners: map[string]*row{}}, behind: map[int]bool{}, loading: true}
+	p := &pass{watch: w, table: newRows(), behind: map[int]bool{}, loading: true}
 	p.place.scope = scopeOf(t.id, w.key)
 	partitions := int(t.partitions.Load())
 	p.grow(partitions)
@@ -77,7 +77,7 @@ func (w *watch) newPass(t *topic, saved place) *pass {
 func (p *pass) grow(partitions int) {
 	for len(p.unknown) < partitions {
 		p.unknown = append(p.unknown, false)
-		p.table.shelves = append(p.table.shelves, shelf{})
+		p.table.live = append(p.table.live, 0)
 		p.place.cursors = append(p.place.cursors, cursor{safe: nothingHeld})
 	}
 }
@@ -119,7 +119,7 @@ func (p *pass) take(chunk Chunk) error {
 	// at is the cursor once the chunk is taken in up to an offset.
 	at := func(next int64) cursor {
 		switch {
-		case p.table.shelves[i].live == 0 && !p.unknown[i]:
+		case p.table.live[i] == 0 && !p.unknown[i]:
 			return cursor{next, nothingHeld}
 		case next == was.next:
 			return was
@@ -134,11 +134,11 @@ func (p *pass) take(chunk Chunk) error {
 		if r.Key == nil || p.key != nil && !bytes.Equal(r.Key, p.key) {
 			continue
 		}
-		before, after := p.table.apply(r)
+		e := p.table.apply(&r)
 		if p.loading {
 			continue
 		}
-		if change, changed := p.describe(r, before, after); changed {
+		if change, changed := p.describe(r, e); changed {
 			if base == nil {
 				base = p.snapshot()
 			}
@@ -157,16 +157,16 @@ func (p *pass) take(chunk Chunk) error {
 }
 
 // describe says what a record did to the table that the caller sees.
-func (p *pass) describe(r Record, before, after *row) (change Change, changed bool) {
+func (p *pass) describe(r Record, e effect) (change Change, changed bool) {
 	switch {
-	case after == nil:
-		return Change{Kind: Deleted, Record: r}, before != nil || p.unknown[r.Partition]
-	case after == before:
+	case e.winner == nil:
+		return Change{Kind: Deleted, Record: r}, e.existed || p.unknown[r.Partition]
+	case !e.changed:
 		return Change{}, false
-	case before == nil && !slices.Contains(p.unknown, true):
-		return Change{Kind: Created, Record: after.record()}, true
+	case !e.existed && !slices.Contains(p.unknown, true):
+		return Change{Kind: Created, Record: e.winner.record(true)}, true
 	}
-	return Change{Kind: Updated, Record: after.record()}, true
+	return Change{Kind: Updated, Record: e.winner.record(true)}, true
 }
 
 func (p *pass) snapshot() *place { return &place{p.place.scope, slices.Clone(p.place.cursors)} }
@@ -180,7 +180,7 @@ func (p *pass) catchUp() bool {
 		}
 		p.loading, p.delivered = false, true
 		for r := range p.table.all() {
-			if !p.yield(Change{Kind: Current, Record: r.record(), mark: partial}) {
+			if !p.yield(Change{Kind: Current, Record: r.record(p.follow), mark: partial}) {
 				return false
 			}
 		}

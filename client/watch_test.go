@@ -97,7 +97,9 @@ func TestRowsMatchAModelAndForgetHistory(t *testing.T) {
 	seed := rand.Uint64()
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
-	table := rows{winners: map[string]*row{}, shelves: make([]shelf, partitions)}
+	table := newRows()
+	table.live = make([]int, partitions)
+	table.hash = func(key []byte) uint64 { return uint64(key[0]) } // so that keys collide
 	var model [partitions][keys]Record
 	for offset := range int64(3000) {
 		p, k := random.IntN(partitions), random.IntN(keys)
@@ -106,7 +108,7 @@ func TestRowsMatchAModelAndForgetHistory(t *testing.T) {
 			r.Value = []byte{}
 		}
 		model[p][k] = r
-		if table.apply(r); random.IntN(500) == 0 {
+		if table.apply(&r); random.IntN(500) == 0 {
 			model[p] = [keys]Record{}
 			table.drop(p)
 		}
@@ -125,8 +127,8 @@ func TestRowsMatchAModelAndForgetHistory(t *testing.T) {
 		for r := range table.all() {
 			got = append(got, int64(r.partition)<<32+r.offset)
 		}
-		if slices.Sort(want); !slices.Equal(got, want) || len(table.shelves[p].rows) > 2*keys+65 {
-			t.Fatalf("after offset %d: got %x, want %x, with %d rows kept", offset, got, want, len(table.shelves[p].rows))
+		if slices.Sort(want); !slices.Equal(got, want) || table.used > partitions*keys {
+			t.Fatalf("after offset %d: got %x, want %x, with %d rows kept", offset, got, want, table.used)
 		}
 	}
 }
