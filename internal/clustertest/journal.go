@@ -15,7 +15,7 @@ type journal struct {
 }
 
 func (j *journal) logger() *slog.Logger {
-	return slog.New(slog.NewTextHandler(j, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	return slog.New(slog.NewTextHandler(j, nil))
 }
 
 func (j *journal) Write(line []byte) (int, error) {
