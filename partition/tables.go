@@ -23,7 +23,8 @@ const (
 	producerLife        = 7 * 24 * time.Hour
 	crowdedProducerLife = 15 * time.Minute
 	crowdedProducers    = 10_000
-	maxProducers        = 100_000
+	// The tables travel in a snapshot, which must fit in one frame with its list of segments.
+	maxProducers = 50_000
 )
 
 // tables is the state that applying the log builds, the same on every replica.

@@ -79,14 +79,24 @@ func ParseEntry(b []byte) (e raft.Log, rest []byte, err error) {
 		return e, b, errors.New("entry fails its checksum")
 	}
 	e = decodeHead(head)
-	if e.Type != raft.LogCommand && e.Type != raft.LogNoop && e.Type != raft.LogConfiguration {
-		return e, b, fmt.Errorf("entry %d is of unknown kind %d", e.Index, e.Type)
-	}
 	if batches := b[len(head):size:size]; len(batches) > 0 {
-		if env, err := ParseEnvelope(e.Data); err != nil || e.Type != raft.LogCommand || env.BatchesSum != Checksum(batches) {
+		if env, err := ParseEnvelope(e.Data); err != nil || env.BatchesSum != Checksum(batches) {
 			return e, b, fmt.Errorf("the records of entry %d fail their checksum", e.Index)
 		}
 		e.Extensions = batches
 	}
+	if err := checkKind(&e); err != nil {
+		return e, b, err
+	}
 	return e, b[size:], nil
+}
+
+func checkKind(e *raft.Log) error {
+	switch {
+	case e.Type != raft.LogCommand && e.Type != raft.LogNoop && e.Type != raft.LogConfiguration:
+		return fmt.Errorf("entry %d is of unknown kind %d", e.Index, e.Type)
+	case len(e.Extensions) > 0 && !hasEnvelope(e):
+		return fmt.Errorf("entry %d has records but no envelope", e.Index)
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package raftlog
 import (
 	"encoding/binary"
 	"errors"
+	"io/fs"
 	"math"
 	"slices"
 	"sort"
@@ -112,8 +113,14 @@ func (l *Log) loadIndex(s Segment) (sparseIndex, error) {
 var errOtherEntries = errors.New("it holds other entries than were written to it")
 
 // locate returns the first segment that ends past the target, with its index, or ErrGone.
+// The caller holds l.cutting.
 func (l *Log) locate(past func(Cursor) bool, ordered bool) (segment, error) {
 	l.mu.Lock()
+	// The files of a closed log may have been replaced, which would look like damage.
+	if errors.Is(l.failed, fs.ErrClosed) {
+		l.mu.Unlock()
+		return segment{}, fs.ErrClosed
+	}
 	var i int
 	if ordered {
 		i = sort.Search(len(l.segments), func(i int) bool { return past(l.segments[i].End) })

@@ -102,6 +102,9 @@ func (l *Log) resumeStaged(s Segment, note visitor) (vfs.File, Cursor, error) {
 // Adopt replaces the whole log with a snapshot that Stage has just copied. It
 // only commits the step: the log must then be closed, and Open carries it out.
 func (l *Log) Adopt(s Snapshot) error {
+	if l.Holds(s.Point) {
+		return fmt.Errorf("the snapshot at entry %d would roll back a log that holds it", s.Index)
+	}
 	if err := l.Sync(l.Last()); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package raftlog
 
 import (
 	"errors"
-	"io/fs"
 	"math"
 	"sort"
 
@@ -27,12 +26,6 @@ func (r Run) Release() { bufpool.Put(r.buf) }
 // readSpan visits about maxBytes of s, from a little before the target. The
 // visited bytes stay valid until the returned buffer is released. The caller holds l.cutting.
 func (l *Log) readSpan(s segment, past func(Cursor) bool, maxBytes int, visit visitor) ([]byte, error) {
-	l.mu.Lock()
-	closed := errors.Is(l.failed, fs.ErrClosed)
-	l.mu.Unlock()
-	if closed {
-		return nil, fs.ErrClosed
-	}
 	f, err := l.openSegment(s.Segment, segmentExt)
 	if err != nil {
 		return nil, err
@@ -91,7 +84,8 @@ func (l *Log) Weigh(from, to uint64, maxBytes int) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	first := l.tailFirst()
-	if from < first || to > l.last.Index {
+	// A read from the disk fills its buffer, however few entries are wanted.
+	if from < first || from > to || to > l.last.Index || !l.tail[from-first].whole() {
 		return maxBytes
 	}
 	var bytes int64
@@ -106,7 +100,7 @@ func (l *Log) Weigh(from, to uint64, maxBytes int) int {
 func (l *Log) Load(from, to uint64, maxBytes int) (Run, error) {
 	l.mu.Lock()
 	var run Run
-	inWindow := from >= l.snapshot.First && from <= l.last.Index
+	inWindow := from >= l.snapshot.First && from <= min(to, l.last.Index)
 	if first := l.tailFirst(); inWindow && from >= first {
 		for _, t := range l.tail[from-first : min(to, l.last.Index)+1-first] {
 			if maxBytes -= len(t.head) + len(t.batches); !t.whole() || (maxBytes < 0 && run.Pieces != nil) {
@@ -154,7 +148,7 @@ func (l *Log) Read(offset, end int64, maxBytes int) (Run, error) {
 	l.mu.Lock()
 	var run Run
 	i := sort.Search(len(l.tail), func(i int) bool { return l.tail[i].end > offset })
-	if i < len(l.tail) && l.tail[i].batches != nil && record.Batch(l.tail[i].batches).BaseOffset() <= offset {
+	if i < len(l.tail) && len(l.tail[i].batches) > 0 && record.Batch(l.tail[i].batches).BaseOffset() <= offset {
 		for left := maxBytes; i < len(l.tail) && l.tail[i].end <= end && l.tail[i].whole(); i++ {
 			t := l.tail[i]
 			if left -= len(t.batches); left < 0 && run.Pieces != nil {
@@ -202,7 +196,7 @@ func (l *Log) FindTime(millis, end int64) (int64, error) {
 	l.cutting.RLock()
 	defer l.cutting.RUnlock()
 	// Times may be out of order, but the latest so far only rises within a segment.
-	past := func(c Cursor) bool { return c.MaxTime >= millis }
+	past := func(c Cursor) bool { return c.MaxTime >= millis && c.MaxTime != noTime }
 	s, err := l.locate(past, false)
 	if errors.Is(err, ErrGone) {
 		return end, nil
@@ -226,9 +220,17 @@ func (l *Log) FindTime(millis, end int64) (int64, error) {
 		return end, err
 	}
 	for r, err := range found.Records() {
-		if err != nil || r.Timestamp.UnixMilli() >= millis {
+		if err != nil || storedMillis(r) >= millis {
 			return min(r.Offset, end), err
 		}
 	}
 	return end, nil
+}
+
+// storedMillis is a record's time as its batch counts it, where none is -1.
+func storedMillis(r record.Record) int64 {
+	if r.Timestamp.IsZero() {
+		return -1
+	}
+	return r.Timestamp.UnixMilli()
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/hashicorp/raft"
 )
@@ -65,8 +66,10 @@ func (l *Log) recover() error {
 // errTorn marks a break after the snapshot, which is harmless if it lies beyond the mark.
 var errTorn = errors.New("the entries end early")
 
+// torn marks what a power cut can leave. It cannot leave a whole header that is
+// another's, and a read that fails says nothing of the entries behind it.
 func torn(err error) error {
-	if errors.Is(err, ErrDamaged) {
+	if errors.Is(err, ErrDamaged) && !errors.Is(err, errOtherSegment) && !errors.Is(err, syscall.EIO) {
 		return fmt.Errorf("%w: %w", errTorn, err)
 	}
 	return err

@@ -20,6 +20,7 @@ const (
 	segmentMagic       = "MRSG"
 	segmentHeaderBytes = sealBytes + 24
 	scanChunkBytes     = 1 << 20
+	noTime             = math.MinInt64 // a cursor's MaxTime before the first record
 
 	segmentExt = ".seg"
 	indexExt   = ".idx"
@@ -65,7 +66,7 @@ type Segment struct {
 }
 
 func emptySegment(base uint64, offset int64) Segment {
-	return Segment{base, offset, Cursor{Index: base, Offset: offset, Position: segmentHeaderBytes, MaxTime: math.MinInt64}}
+	return Segment{base, offset, Cursor{Index: base, Offset: offset, Position: segmentHeaderBytes, MaxTime: noTime}}
 }
 
 func (s Segment) start() Cursor { return emptySegment(s.Base, s.BaseOffset).End }
@@ -82,7 +83,7 @@ func (l *Log) path(base uint64, ext string) string {
 func parseName(name string) (base uint64, ext string, ok bool) {
 	ext = filepath.Ext(name)
 	base, err := strconv.ParseUint(strings.TrimSuffix(name, ext), 10, 64)
-	return base, ext, err == nil
+	return base, ext, err == nil && (ext == segmentExt || ext == indexExt || ext == stagedExt)
 }
 
 func (l *Log) createSegment(s Segment, ext string) (vfs.File, error) {
@@ -114,11 +115,16 @@ func (l *Log) checkHeader(f vfs.File, s Segment, ext string) error {
 	if _, err := f.ReadAt(header, 0); err != nil {
 		return readFailure(l.path(s.Base, ext), 0, err)
 	}
+	if _, err := Unseal(segmentMagic, header); err != nil {
+		return fmt.Errorf("%s is %w", l.path(s.Base, ext), err)
+	}
 	if !bytes.Equal(header, l.header(s)) {
-		return damaged(l.path(s.Base, ext), 0, errors.New("the header is not this segment's"))
+		return damaged(l.path(s.Base, ext), 0, errOtherSegment)
 	}
 	return nil
 }
+
+var errOtherSegment = errors.New("the header is another segment's")
 
 // visitor sees an entry, its encoding and the cursor before it. The bytes are only lent.
 type visitor func(e *raft.Log, encoded []byte, before Cursor)

@@ -22,8 +22,9 @@ type placed struct {
 }
 
 // StoreLogs writes entries, all or none, and returns before they are durable: see [Log.Sync].
-// After an error the log must be opened again. It keeps the batches only of a
-// leader's entries, which Raft marks with AppendedAt; a follower's buffers are free on return.
+// After an error the log must be opened again, and a failed write may then, like
+// a crash, have left the first few. It keeps the batches only of a leader's
+// entries, which Raft marks with AppendedAt; a follower's buffers are free on return.
 func (l *Log) StoreLogs(entries []*raft.Log) error {
 	l.mu.Lock()
 	c, term, active, err := l.end(), l.last.Term, l.active, l.failed
@@ -42,7 +43,8 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 
 	var kept int64
 	l.mu.Lock()
-	for i, p := range plan {
+	for i, e := range entries {
+		p := plan[i]
 		if p.rolls {
 			if l.active != nil {
 				l.rolled = append(l.rolled, l.active)
@@ -55,7 +57,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		s.index, s.End = s.index.note(p.before), p.after
 		l.bytes += p.after.Position - p.before.Position
 		t := tailEntry{head: p.head, end: p.after.Offset}
-		if e := entries[i]; !e.AppendedAt.IsZero() {
+		if !e.AppendedAt.IsZero() {
 			t.batches = e.Extensions
 			kept += entryBytes(p.head) + cachedOverheadBytes
 		}
@@ -76,6 +78,9 @@ func place(entries []*raft.Log, c Cursor, term uint64) ([]placed, error) {
 		p := placed{head: EncodeHead(e), rolls: c.Position == 0}
 		if e.Term < term || entryBytes(p.head) > MaxEntryBytes {
 			return nil, fmt.Errorf("entry %d of term %d and %d bytes cannot follow term %d", e.Index, e.Term, entryBytes(p.head), term)
+		}
+		if err := checkKind(e); err != nil {
+			return nil, err
 		}
 		if hasEnvelope(e) {
 			env, _ := ParseEnvelope(e.Data) // after reports a malformed one
