@@ -60,7 +60,7 @@ func New(t testing.TB, options Options) *Cluster {
 	options.Nodes = cmp.Or(options.Nodes, 3)
 	c := &Cluster{Name: "test-" + rand.Text()[:10], Network: newNetwork(), t: t, options: options, log: &journal{}}
 	t.Cleanup(func() {
-		c.Network.close()
+		c.close()
 		if t.Failed() {
 			t.Logf("seed %d; the nodes logged:\n%s", options.Seed, c.Log())
 		}

@@ -8,19 +8,16 @@ import (
 	"github.com/millrace-io/millrace/internal/clustertest"
 	"github.com/millrace-io/millrace/internal/consensus"
 	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/record"
 )
 
 func TestIsolatedLeadersTailIsNeverSeen(t *testing.T) {
 	r := begin(t, setup{})
 	leader, b, c := r.roles()
-	local := r.Dial(leader)
-	r.follow(local)
+	r.follow(r.Dial(leader))
 	tail, outcome := r.strand(leader)
 	r.Leader(topic, 0, b, c)
 	r.write(3, smallRecord)
-	if r.h.Read(r.within(outage), local, topic, 0) == nil {
-		t.Error("the isolated node told a reader where the partition ends")
-	}
 	if outcome() == nil {
 		t.Error("the isolated leader acknowledged a write")
 	}
@@ -30,17 +27,31 @@ func TestIsolatedLeadersTailIsNeverSeen(t *testing.T) {
 	r.finish()
 }
 
+func TestDeposedLeaderDoesNotSayWhereThePartitionEnds(t *testing.T) {
+	// With a long timer, it believes that it leads for a good while after the others have moved on.
+	r := begin(t, setup{tune: func(t *consensus.Tuning) { t.Election = 16 * time.Second }})
+	leader, b, _ := r.roles()
+	local := r.Dial(leader)
+	r.must(r.h.Read(r.patience(), local, topic, 0))
+	r.Isolate(clustertest.Reset, leader)
+	r.deliver(b, r.raw(record.Producer{ID: 1}))
+	if r.h.Read(r.within(outage), local, topic, 0) == nil {
+		t.Error("the isolated node answered a reader")
+	}
+	r.finish()
+}
+
 func TestWritesGoOnThroughAPartition(t *testing.T) {
 	t.Parallel()
 	const lose, reset = clustertest.Lose, clustertest.Reset
 	for name, cut := range map[string]func(r *run, leader, b, c *clustertest.Node){
-		"the leader is mute":             func(r *run, a, b, c *clustertest.Node) { r.OneWay(lose, a, b); r.OneWay(lose, a, c) },
-		"the leader is deaf":             func(r *run, a, b, c *clustertest.Node) { r.OneWay(lose, b, a); r.OneWay(lose, c, a) },
-		"the leader cannot dial":         func(r *run, a, b, c *clustertest.Node) { r.Firewall(a, b); r.Firewall(a, c) },
-		"the leader cannot be dialled":   func(r *run, a, b, c *clustertest.Node) { r.Firewall(b, a); r.Firewall(c, a) },
-		"a follower is deaf":             func(r *run, a, b, c *clustertest.Node) { r.OneWay(lose, a, b); r.OneWay(lose, c, b) },
-		"one follower has lost a leader": func(r *run, a, b, _ *clustertest.Node) { r.Between(reset, a, b) },
-		"dials go round a ring":          func(r *run, a, b, c *clustertest.Node) { r.Firewall(a, b); r.Firewall(b, c); r.Firewall(c, a) },
+		"the leader is mute":           func(r *run, a, b, c *clustertest.Node) { r.OneWay(lose, a, b); r.OneWay(lose, a, c) },
+		"the leader is deaf":           func(r *run, a, b, c *clustertest.Node) { r.OneWay(lose, b, a); r.OneWay(lose, c, a) },
+		"the leader cannot dial":       func(r *run, a, b, c *clustertest.Node) { r.Firewall(a, b); r.Firewall(a, c) },
+		"the leader cannot be dialled": func(r *run, a, b, c *clustertest.Node) { r.Firewall(b, a); r.Firewall(c, a) },
+		"a follower is deaf":           func(r *run, a, b, c *clustertest.Node) { r.OneWay(lose, a, b); r.OneWay(lose, c, b) },
+		"one link is broken":           func(r *run, a, b, _ *clustertest.Node) { r.Between(reset, a, b) },
+		"dials go round a ring":        func(r *run, a, b, c *clustertest.Node) { r.Firewall(a, b); r.Firewall(b, c); r.Firewall(c, a) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := begin(t, setup{})

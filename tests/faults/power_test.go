@@ -26,7 +26,7 @@ func TestFollowersCopySurvivesAPowerCutAndWinsTheElection(t *testing.T) {
 	r := begin(t, setup{})
 	a, b, c := r.roles()
 	resumeC := r.Pause(c)
-	r.write(5, smallRecord)
+	r.write(8, largeRecord) // in many files, or a cut might spare all that was not synced
 	clustertest.PowerCut(b)
 	r.Pause(a)
 	b.Start()
