@@ -213,6 +213,9 @@ func (p produce) store() (int64, error) {
 		return 0, err
 	}
 	recent, expected := l.producers[b.ProducerID()], int32(0)
+	if len(recent) > 0 && b.ProducerEpoch() > recent[0].ProducerEpoch() && b.BaseSequence() == 0 {
+		recent = nil
+	}
 	for _, earlier := range recent {
 		if earlier.BaseSequence() == b.BaseSequence() {
 			return earlier.BaseOffset(), nil

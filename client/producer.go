@@ -24,7 +24,7 @@ type producer struct {
 	topic    *topic
 	next     record.Producer // the ID, and the sequence of the next batch
 	pending  []*batch        // those with a sequence and no outcome, oldest first; at most maxInFlight
-	ackedAt  time.Time
+	usedAt   time.Time
 	pause    backoff
 	watchdog *watchdog
 }
@@ -76,9 +76,10 @@ func (p *producer) admit() bool {
 	if b == nil {
 		return false
 	}
-	if len(p.pending) == 0 && time.Since(p.ackedAt) > producerIdle {
+	if len(p.pending) == 0 && time.Since(p.usedAt) > producerIdle {
 		p.renew()
 	}
+	p.usedAt = time.Now()
 	b.data = b.builder.Finish(p.writer.cfg.Compression, p.stamp(b))
 	p.pending = append(p.pending, b)
 	p.topic.refreshOlderThan(metadataMaxAge)
@@ -132,7 +133,7 @@ func (p *producer) deliver(r route) (failed error) {
 			flights = slices.Delete(flights, 0, 1)
 			if failed == nil && got.err == nil {
 				p.pending = slices.Delete(p.pending, 0, 1)
-				p.ackedAt, p.pause = time.Now(), backoff{}
+				p.usedAt, p.pause = time.Now(), backoff{}
 				p.settle(b, got.baseOffset, nil)
 			} else {
 				failed = cmp.Or(failed, got.err)
@@ -203,5 +204,9 @@ func (p *producer) abort(err error) {
 		err = behind
 	}
 	p.pending, p.pause = nil, backoff{}
-	p.renew()
+	// A new epoch fences an attempt that is still on its way, which would otherwise land behind later records.
+	p.next = record.Producer{ID: p.next.ID, Epoch: p.next.Epoch + 1}
+	if p.next.Epoch < 0 {
+		p.renew()
+	}
 }

@@ -148,7 +148,7 @@ func (g *Group) replace(i *instance, between func() error) (bool, error) {
 // Fail reports trouble that a reader of the log met. Damage fences the replica.
 func (g *Group) Fail(err error) {
 	if i := g.current.Load(); i != nil {
-		i.fail(err)
+		_ = i.fail(err)
 	}
 }
 

@@ -71,12 +71,15 @@ func (t transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *r
 
 func (t transport) askVote(id raft.ServerID, req *wire.VoteRequest) (term uint64, granted bool, err error) {
 	to := replicaOf(id)
-	conn, _ := t.host.peer(to.Disk).control.Conn()
-	if conn == nil || t.ctx.Err() != nil {
-		return 0, false, errLinkDown
-	}
 	ctx, cancel := context.WithTimeout(t.ctx, t.host.cfg.Tuning.Election)
 	defer cancel()
+	// The link may be new. A request that waits for it longer would belong to an election that is over.
+	dialling, cancel := context.WithTimeout(ctx, electionTime)
+	defer cancel()
+	conn, err := t.host.peer(to.Disk).control.Await(dialling)
+	if err != nil || t.ctx.Err() != nil {
+		return 0, false, errLinkDown
+	}
 	var resp wire.VoteResponse
 	req.Route = t.route(to)
 	_, err = conn.Do(ctx, wire.Op_OP_VOTE, req, &resp)

@@ -2,6 +2,9 @@ package replicas
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
+	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -12,28 +15,62 @@ import (
 const (
 	spaceInterval   = 250 * time.Millisecond
 	maxReserveBytes = 1 << 30
+
+	// The ballast is a file to give up when someone else has filled the disk, since even electing a leader to read from takes a write.
+	ballastName  = "ballast"
+	ballastBytes = 4 << 20
 )
 
 // Space refuses writes before the disk is full, which leaves room for elections, snapshots and deletes.
 type Space struct {
 	fs         vfs.FS
 	dir        string
+	ballasted  bool
 	free, room atomic.Int64
 }
 
 // NewSpace watches the disk that holds dir.
 func NewSpace(fsys vfs.FS, dir string) (*Space, error) {
 	s := &Space{fs: fsys, dir: dir}
+	if f, err := fsys.Open(s.ballast()); err == nil {
+		size, _ := f.Size()
+		s.ballasted = size == ballastBytes
+		_ = f.Close()
+	}
 	return s, s.measure()
 }
 
+func (s *Space) ballast() string { return filepath.Join(s.dir, ballastName) }
+
 func (s *Space) measure() error {
 	free, total, err := s.fs.Space(s.dir)
-	if err == nil {
-		s.free.Store(free)
-		s.room.Store(free - min(total/20, maxReserveBytes))
+	if err != nil {
+		return err
 	}
-	return err
+	reserve := min(total/20, maxReserveBytes)
+	room := free - reserve
+	if !s.ballasted {
+		room -= ballastBytes
+	}
+	s.free.Store(free)
+	s.room.Store(room)
+	if s.ballasted && free < min(reserve/2, ballastBytes) {
+		s.ballasted = s.fs.Remove(s.ballast()) != nil
+	} else if !s.ballasted && room > 0 {
+		s.ballasted = s.writeBallast() == nil
+	}
+	return nil
+}
+
+// writeBallast does not sync: a ballast that a power cut shortens is written again.
+func (s *Space) writeBallast() error {
+	f, err := s.fs.Create(s.ballast())
+	if err != nil {
+		return err
+	}
+	noise := make([]byte, ballastBytes)
+	_, _ = rand.Read(noise) // or a file system that compresses would set nothing aside
+	return errors.Join(f.WriteAt(0, noise), f.Close())
 }
 
 // Run keeps the figures fresh until ctx ends.
