@@ -43,7 +43,8 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 
 	var kept int64
 	l.mu.Lock()
-	for i, p := range plan {
+	for i, e := range entries {
+		p := plan[i]
 		if p.rolls {
 			if l.active != nil {
 				l.rolled = append(l.rolled, l.active)
@@ -56,7 +57,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		s.index, s.End = s.index.note(p.before), p.after
 		l.bytes += p.after.Position - p.before.Position
 		t := tailEntry{head: p.head, end: p.after.Offset}
-		if e := entries[i]; !e.AppendedAt.IsZero() {
+		if !e.AppendedAt.IsZero() {
 			t.batches = e.Extensions
 			kept += entryBytes(p.head) + cachedOverheadBytes
 		}
