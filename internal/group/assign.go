@@ -76,7 +76,7 @@ func keep(members []*member) (seats []*seat, pools []*pool) {
 			}
 			byID[topic.ID].seats = append(byID[topic.ID].seats, s)
 		}
-		for _, p := range sortedParts(m.claims) {
+		for _, p := range slices.Backward(sortedParts(m.claims)) {
 			if t := byID[p.topic]; m.claims[p].target && t != nil && t.seats[len(t.seats)-1] == s {
 				s.take(t, p.id)
 			}

@@ -24,13 +24,13 @@ func (s *State) heartbeat(g *group, req *wire.GroupHeartbeatRequest) (*wire.Grou
 		err = invalid("member %q of group %s has epoch %d, and was never given %d", m.id, g.name, m.epoch, req.Epoch)
 	case req.Instance != m.spec.Instance:
 		err = invalid("member %q of group %s cannot change its instance name; join under a new ID", m.id, g.name)
-	case req.Epoch == int32(m.epoch): // an older heartbeat may carry an older subscription
+	case req.Epoch >= int32(m.current):
 		err = s.resubscribe(g, m, specOf(req, m.spec.Former))
 	}
 	if err != nil {
 		return nil, err
 	}
-	m.heard = s.now
+	m.heard, m.current = s.now, max(m.current, epoch(req.Epoch))
 	m.release(epoch(req.Epoch), req.Owned)
 	s.settle(g)
 	s.due = sooner(s.due, m.deadline())
@@ -85,7 +85,7 @@ func (s *State) join(g *group, req *wire.GroupHeartbeatRequest) (*member, error)
 		}
 		g.remove(former)
 	}
-	g.members[m.id], m.changed = m, true
+	g.members[m.id] = m
 	return m, nil
 }
 
@@ -102,7 +102,8 @@ func (s *State) subscribe(g *group, m *member, spec *wire.MemberRecord, replaced
 	if n := g.partitionsWith(topics, replaced); n > maxPartitions {
 		return overLimit("group %s would read %d partitions, and the limit is %d; share the topics among several groups", g.name, n, maxPartitions)
 	}
-	m.spec, m.topics, m.changed, g.reshaped = spec, topics, true, true
+	m.spec, m.topics, m.current = spec, topics, g.epoch+1
+	m.changed, g.reshaped = true, true
 	g.put(memberKey(kindMember, g.name, m.id), spec)
 	return nil
 }

@@ -55,6 +55,7 @@ type member struct {
 	// The rest is not recorded.
 	topics    []*catalog.Topic // that it subscribes to, by name
 	heard     time.Time
+	current   epoch              // a heartbeat of an earlier one may carry an outdated spec
 	revokedAt map[part]time.Time // of each claim that is being revoked
 	changed   bool               // its claims differ from their record
 }
@@ -197,7 +198,7 @@ func (s *State) follow(g *group, loaded bool) {
 			m.topics, g.reshaped = topics, true
 		}
 		if resumed {
-			m.heard = s.now
+			m.heard, m.current = s.now, m.epoch
 		}
 		for p, c := range m.claims {
 			if s.catalog.Deleted[p.topic] {
