@@ -48,6 +48,22 @@ func TestTelemetryHasWholeRowsAndEveryKey(t *testing.T) {
 	}
 }
 
+func TestLatestTalliesTheLastRecordOfEachKey(t *testing.T) {
+	const keys, count = 100, 300
+	r := compactedTopic("t", keys).records
+	rows, record := map[string]string{}, r.maker()
+	for id := range int64(count) {
+		rows[string(r.key(record(id)))] = string(record(id))
+	}
+	var want tally
+	for _, row := range rows {
+		want.add([]byte(row))
+	}
+	if err := r.latest(count).match(want); err != nil || len(rows) != keys {
+		t.Errorf("%d keys: %v", len(rows), err)
+	}
+}
+
 func TestScheduleSendsEveryRecordAndNoneEarly(t *testing.T) {
 	plan, sent := newSchedule(10_000, 20*time.Millisecond), int64(0)
 	err := plan.run(func(id int64) error {
@@ -93,6 +109,8 @@ func TestVerdicts(t *testing.T) {
 		{target{p50, atLeastTimesPeer, 2.1}, []series{ours, peer}, "missed"},
 		{target{p50, atMostTimesPeer, 1}, []series{ours, peer}, "missed"},
 		{target{p50, atLeastTimesPeer, 2}, []series{ours}, "not measured"},
+		{target{p50, atLeast, 20}, []series{ours}, "met"},
+		{target{p50, atLeast, 21}, []series{ours}, "missed"},
 		{target{p50, atMost, 20}, []series{ours}, "met"},
 		{target{p50, under, 20}, []series{ours}, "missed"},
 		{target{p50, under, 20}, []series{peer}, "not measured"},

@@ -42,6 +42,23 @@ func (ss servers) preload() error {
 	return nil
 }
 
+// fileBytes sums the lengths of each server's files that match.
+func (ss servers) fileBytes(match func(path string) bool) (sizes [nodeCount]int64, err error) {
+	for i, s := range ss {
+		err = errors.Join(err, s.eachFile(func(path string) error {
+			if !match(path) {
+				return nil
+			}
+			info, err := os.Stat(path)
+			if err == nil {
+				sizes[i] += info.Size()
+			}
+			return err
+		}))
+	}
+	return sizes, err
+}
+
 // eachFile visits the server's data files.
 func (s *server) eachFile(visit func(path string) error) error {
 	return filepath.WalkDir(s.dir, func(path string, entry fs.DirEntry, err error) error {

@@ -17,28 +17,43 @@ const (
 
 // oneRecord times single records, one in flight, on a connection to the leader.
 func oneRecord(ctx context.Context, c cluster, t topic, s settings) (sample, error) {
-	leaders, err := c.leaders(ctx, t)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := c.sender(ctx, t, leaders[0])
+	conn, err := leaderSender(ctx, c, t)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.close()
-
-	record := t.records.maker()
 	plan := newSchedule(oneRecordPerSecond, s.Duration)
-	latencies := make([]time.Duration, plan.count)
-	err = plan.run(func(id int64) error {
-		err := conn.send(ctx, 0, record(id))
-		latencies[id] = time.Since(plan.due(id))
-		return err
-	})
+	latencies, err := timeSends(ctx, conn, t, plan, 0, func() bool { return true })
 	if err != nil {
 		return nil, err
 	}
 	return percentiles(latencies[plan.warmUp:]), readBack(ctx, c, t, plan.count)
+}
+
+func leaderSender(ctx context.Context, c cluster, t topic) (sender, error) {
+	leaders, err := c.leaders(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	return c.sender(ctx, t, leaders[0])
+}
+
+// timeSends sends records, numbered from first, until the plan ends or more returns false.
+func timeSends(ctx context.Context, conn sender, t topic, plan schedule, first int64, more func() bool) ([]time.Duration, error) {
+	errEnough := errors.New("enough")
+	record, latencies := t.records.maker(), make([]time.Duration, 0, plan.count)
+	err := plan.run(func(id int64) error {
+		err := conn.send(ctx, 0, record(first+id))
+		latencies = append(latencies, time.Since(plan.due(id)))
+		if err == nil && !more() {
+			return errEnough
+		}
+		return err
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return latencies, err
 }
 
 // delivery times records from a writer to a reader that has another connection.

@@ -51,7 +51,7 @@ func parseFlags() (options, error) {
 	s.Data = os.Getenv("DATA")
 	subsetFlag(&o.workloads, "workloads")
 	subsetFlag(&o.systems, "systems")
-	flag.IntVar(&s.Rounds, "rounds", s.Rounds, "rounds for each system; overload, catchup and saturation have one")
+	flag.IntVar(&s.Rounds, "rounds", s.Rounds, "rounds for each system; the long workloads have fewer")
 	flag.DurationVar(&s.Duration, "duration", s.Duration, "length of a round; overload takes 2 of these and saturation 12")
 	flag.Float64Var(&s.Scale, "scale", s.Scale, "shrinks data sizes, and the partition counts of failover and idle, for a quick trial")
 	flag.StringVar(&s.Data, "data", s.Data, "`folder` whose largest CSV file gives the shell workload its lines (default $DATA, else generated rows)")

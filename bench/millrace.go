@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -78,7 +77,7 @@ func (c *millraceCluster) healthy(ctx context.Context) error {
 }
 
 func (c *millraceCluster) create(ctx context.Context, t topic) error {
-	if _, err := c.admin.CreateTopic(ctx, client.TopicSpec{Name: t.name, Partitions: t.partitions, Replicas: nodeCount}); err != nil {
+	if _, err := c.admin.CreateTopic(ctx, client.TopicSpec{Name: t.name, Partitions: t.partitions, Replicas: nodeCount, Settings: t.settings}); err != nil {
 		return err
 	}
 	_, err := c.inSync(ctx, t)
@@ -103,21 +102,9 @@ func (c *millraceCluster) leaders(ctx context.Context, t topic) ([]int, error) {
 // counts as in sync even when it is a little behind. No other topic may be growing.
 func (c *millraceCluster) replicated(ctx context.Context, _ topic) error {
 	return poll(ctx, 5*time.Millisecond, func() error {
-		var sizes [nodeCount]int64
-		for i, s := range c.procs {
-			err := s.eachFile(func(path string) error {
-				if filepath.Ext(path) != ".seg" {
-					return nil
-				}
-				info, err := os.Stat(path)
-				if err == nil {
-					sizes[i] += info.Size()
-				}
-				return err
-			})
-			if err != nil {
-				return err
-			}
+		sizes, err := c.procs.fileBytes(func(path string) bool { return filepath.Ext(path) == ".seg" })
+		if err != nil {
+			return err
 		}
 		if least := slices.Min(sizes[:]); least == 0 || least != slices.Max(sizes[:]) {
 			return fmt.Errorf("the nodes hold %d bytes of segments", sizes)

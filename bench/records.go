@@ -20,7 +20,8 @@ const idBytes = 8
 // of the processors that the load generator shares with the servers.
 type records struct {
 	size     int
-	keyBytes int // this much of the start of a value is also its key
+	keyBytes int   // this much of the start of a value is also its key
+	keys     int64 // if set, each record gets one of this many keys in place of the pool's
 	pool     func() []byte
 }
 
@@ -35,11 +36,29 @@ func (r records) maker() func(id int64) []byte {
 	count := int64(len(pool) / r.size)
 	return func(id int64) []byte {
 		copy(value, pool[int(id%count)*r.size:])
-		var number [idBytes / 2]byte
-		binary.BigEndian.PutUint32(number[:], uint32(id))
-		hex.Encode(value[r.size-idBytes:], number[:])
+		putNumber(value[r.size-idBytes:], id)
+		if r.keys > 0 {
+			putNumber(value[r.keyBytes-idBytes:], r.keyNumber(id))
+		}
 		return value
 	}
+}
+
+func putNumber(to []byte, n int64) {
+	var number [idBytes / 2]byte
+	binary.BigEndian.PutUint32(number[:], uint32(n))
+	hex.Encode(to, number[:])
+}
+
+// keyNumber gives each key in turn, and then keys at random: a fixed cycle would leave whole
+// batches either dead or alive, which flatters compaction.
+func (r records) keyNumber(id int64) int64 {
+	if id < r.keys {
+		return id
+	}
+	var random rand.PCG
+	random.Seed(uint64(id), 0)
+	return int64(random.Uint64() % uint64(r.keys))
 }
 
 func (r records) key(value []byte) []byte {
@@ -104,6 +123,19 @@ func (r records) first(count int64) tally {
 	record := r.maker()
 	for id := range count {
 		t.add(record(id))
+	}
+	return t
+}
+
+// latest tallies the last record of each key among those numbered below count.
+func (r records) latest(count int64) tally {
+	var t tally
+	record, seen := r.maker(), make([]bool, r.keys)
+	for id := count - 1; id >= 0; id-- {
+		if key := r.keyNumber(id); !seen[key] {
+			seen[key] = true
+			t.add(record(id))
+		}
 	}
 	return t
 }

@@ -23,6 +23,7 @@ type rule string
 const (
 	atLeastTimesPeer rule = "at least %sx " + natsDurableName
 	atMostTimesPeer  rule = "at most %sx " + natsDurableName
+	atLeast          rule = "at least %s"
 	atMost           rule = "at most %s"
 	under            rule = "under %s"
 )
@@ -45,6 +46,7 @@ func (t target) judge(r result) (figure, verdict string) {
 	met := map[rule]bool{
 		atLeastTimesPeer: value >= t.bound,
 		atMostTimesPeer:  value <= t.bound,
+		atLeast:          value >= t.bound,
 		atMost:           value <= t.bound,
 		under:            value < t.bound,
 	}
@@ -89,7 +91,7 @@ func report(all []measured) string {
 
 func (c conditions) describe() string {
 	s := c.Settings
-	text := fmt.Sprintf("\nWhat follows was measured with:\n\n- %s\n- %s\n- %s\n- rounds: %d of %s\n",
+	text := fmt.Sprintf("\nWhat follows was measured with:\n\n- %s\n- %s\n- %s\n- rounds: up to %d, of %s\n",
 		c.Hardware, c.Millrace, c.NATS, s.Rounds, s.Duration)
 	if s.Scale != 1 {
 		text += fmt.Sprintf("- sizes, and the partitions of failover and idle, times %g\n", s.Scale)

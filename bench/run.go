@@ -32,8 +32,8 @@ func (r runner) run(ctx context.Context, w workload, systems []system) []series 
 		trials[i] = &trial{runner: r, workload: w, system: sys, series: series{System: sys.name}}
 	}
 	rounds := r.settings.Rounds
-	if w.plan == singleRound {
-		rounds = 1
+	if w.maxRounds > 0 {
+		rounds = min(rounds, w.maxRounds)
 	}
 	together := len(trials)
 	if w.plan == oneAtATime {

@@ -63,6 +63,7 @@ type topic struct {
 	partitions int
 	records    records
 	use        use
+	settings   map[string]string // for Millrace
 }
 
 // use tells a system what a topic is for, so that it can pick its best layout and calls.

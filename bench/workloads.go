@@ -8,6 +8,7 @@ type workload struct {
 	systems     []string
 	topic       topic // created before prepare and measure, unless it has no name
 	plan        plan
+	maxRounds   int                                                   // 0 means no limit
 	prepare     func(context.Context, cluster, topic, settings) error // optional, once for each cluster
 	measure     func(context.Context, cluster, topic, settings) (sample, error)
 	metrics     []metric
@@ -21,7 +22,6 @@ const (
 	freshClusters plan = iota // systems take turns, with a new cluster for each round
 	keptClusters              // systems take turns, and each keeps its cluster
 	oneAtATime                // a system does all its rounds on one cluster, with no other running
-	singleRound
 )
 
 var (
@@ -89,19 +89,19 @@ var workloads = []workload{
 	{
 		name: "overload", title: "64 clients writing 1 KiB records flat out to 64 partitions",
 		systems: millraceOnly, topic: topic{name: "overload", partitions: 64, records: bulkRecords},
-		plan: singleRound, measure: overload,
+		maxRounds: 1, measure: overload,
 		metrics: []metric{peakRSS, megabytesPerSecond, lastReplica, elapsed},
 		targets: []target{{peakRSS, under, 300}},
 	},
 	{
 		name: "catchup", title: "a node returns after missing 5 GB",
-		systems: millraceOnly, topic: bulkTopic, plan: singleRound, measure: catchUp,
+		systems: millraceOnly, topic: bulkTopic, maxRounds: 1, measure: catchUp,
 		metrics: []metric{catchUpTime, megabytesPerSecond, returningRSS, peakRSS},
 		targets: []target{{peakRSS, under, 300}},
 	},
 	{
 		name: "saturation", title: "two minutes flat out on topics that are deleted at 2 GB",
-		systems: millraceOnly, plan: singleRound, measure: saturation,
+		systems: millraceOnly, maxRounds: 1, measure: saturation,
 		metrics: []metric{elections, catalogChanges, topicsDeleted, megabytesPerSecond, peakRSS, elapsed},
 		targets: []target{{elections, atMost, 0}, {catalogChanges, atMost, 0}},
 	},
@@ -109,5 +109,35 @@ var workloads = []workload{
 		name: "shell", title: "200 MB of lines through `millrace produce` and `millrace consume`, 1 partition",
 		systems: millraceOnly, topic: topic{name: "lines", partitions: 1}, measure: shell,
 		metrics: []metric{producedLines, consumedLines, lineLength},
+	},
+	{
+		name: "compaction", title: "2 GB of 100 B rows with 1 million keys, 1 partition, until all three replicas have shrunk",
+		systems: millraceOnly, maxRounds: 3, measure: compaction,
+		metrics: []metric{replicaPerSecond, serverCPU, peakRSS, elapsed},
+		targets: []target{{replicaPerSecond, atLeast, 200}},
+	},
+	{
+		name: "compaction-keys", title: "1 million keys and then 10 million, with twice as many rows",
+		systems: millraceOnly, maxRounds: 1, measure: compactionKeys,
+		metrics: []metric{fewKeysTime, manyKeysTime, keyTimeRatio, fewKeysRSS, manyKeysRSS, addedRSS},
+		targets: []target{{keyTimeRatio, atMost, 1.5}, {addedRSS, atMost, 128}},
+	},
+	{
+		name: "compaction-latency", title: "one 100 B record, sent to acknowledged, at 500 records/s, while another topic of 2 GB is compacted",
+		systems: millraceOnly, topic: singleTopic, maxRounds: 2, measure: compactionLatency,
+		metrics: []metric{quietP99, p99, p99Ratio, p50, elapsed},
+		targets: []target{{p99Ratio, atMost, 2}},
+	},
+	{
+		name: "table", title: "loading a compacted table of 1 million keys and 100 B rows, 1 partition",
+		systems: millraceOnly, plan: keptClusters, maxRounds: 3, prepare: prepareTable, measure: loadTable,
+		metrics: []metric{watchTime, tableCommandTime},
+		targets: []target{{watchTime, under, 2}, {tableCommandTime, under, 2}},
+	},
+	{
+		name: "group-settle", title: "a fifth consumer joins and leaves, until all 32 partitions deliver to their new members",
+		systems: millraceOnly, topic: topic{name: "work", partitions: 32, records: telemetryRecords}, measure: groupSettle,
+		metrics: []metric{joinTime, leaveTime},
+		targets: []target{{joinTime, under, 500}, {leaveTime, under, 500}},
 	},
 }
