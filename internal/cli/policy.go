@@ -39,7 +39,7 @@ func policyOf(settings map[string]string) policy {
 		}
 		return n
 	}
-	words := splitList(strings.ToLower(settings[settingPolicy]))
+	words := splitList(strings.ReplaceAll(settings[settingPolicy], " ", ""))
 	return policy{
 		compact: slices.Contains(words, "compact"), delete: len(words) == 0 || slices.Contains(words, "delete"),
 		millis: limit(settingAge), bytes: limit(settingSize),
@@ -48,7 +48,9 @@ func policyOf(settings map[string]string) policy {
 
 // expiries names the records that go by age or size, under limits tighter than those of old.
 func (p policy) expiries(old policy) (records []string) {
-	tighter := func(now, before int64) bool { return p.delete && now >= 0 && (!old.delete || before < 0 || now < before) }
+	tighter := func(now, before int64) bool {
+		return p.delete && now >= 0 && (!old.delete || before < 0 || now < before)
+	}
 	if tighter(p.millis, old.millis) {
 		age := fmt.Sprint(p.millis, "ms")
 		if p.millis <= math.MaxInt64/int64(time.Millisecond) {
