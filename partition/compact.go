@@ -4,6 +4,10 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"path/filepath"
+	"syscall"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -12,6 +16,11 @@ import (
 	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/raftlog"
 	"github.com/millrace-io/millrace/record"
+)
+
+const (
+	spaceCheckBytes = 1 << 20
+	minCrampedPause = 5 * time.Second
 )
 
 // Compactor runs a node's compactions one at a time, within one budget of memory and one of speed.
@@ -29,6 +38,29 @@ func NewCompactor(fsys vfs.FS, scratch string, memoryBytes, bytesPerSecond int64
 		fs: fsys, scratch: scratch, memoryBytes: memoryBytes, turn: make(chan struct{}, 1),
 		rate: rate.NewLimiter(rate.Limit(bytesPerSecond), 2*raftlog.MaxEntryBytes),
 	}
+}
+
+// pacer holds a compaction to the rate. It may use half of the disk's reserve, since it is what frees space, but no more.
+func (c *Compactor) pacer(ctx context.Context) func(bytes int) error {
+	unchecked := 0
+	return func(bytes int) error {
+		if unchecked += bytes; unchecked >= spaceCheckBytes {
+			unchecked = 0
+			if free, total, err := c.fs.Space(filepath.Dir(c.scratch)); err == nil && free < ReserveBytes(total)/2 {
+				return fmt.Errorf("compaction needs room for a copy of the records that it keeps: %w", syscall.ENOSPC)
+			}
+		}
+		return c.rate.WaitN(ctx, bytes)
+	}
+}
+
+// ReserveBytes is how much of a disk writers must leave free.
+func ReserveBytes(total int64) int64 { return min(total/20, 1<<30) }
+
+// cramped reports whether a compaction ran out of space too recently to try again.
+func (p *Partition) cramped() bool {
+	until := p.crampedUntil.Load()
+	return until != nil && time.Now().Before(*until)
 }
 
 // clean starts on whatever the log has decided and the segments do not yet show.
@@ -49,7 +81,7 @@ func (p *Partition) clean() {
 			}
 		}
 		v.log.Narrow(upkeep.OldestNeeded())
-		if err := v.log.Drop(v.Start); err != nil || v.compacted() {
+		if err := v.log.Drop(v.Start); err != nil || v.compacted() || p.cramped() {
 			return err
 		}
 		return p.compact(ctx)
@@ -69,12 +101,16 @@ func (p *Partition) compact(ctx context.Context) error {
 	}
 	v := p.view(false) // a later generation may have been decided meanwhile, and includes this one
 	plan, _ := binary.Append(nil, binary.BigEndian, v.Compaction)
-	rewrite := v.log.BeginRewrite(v.Compaction.Below, plan, func(bytes int) error { return c.rate.WaitN(ctx, bytes) })
+	rewrite := v.log.BeginRewrite(v.Compaction.Below, plan, c.pacer(ctx))
 	if rewrite == nil {
 		return nil
 	}
 	keys := latest.New(c.fs, c.scratch, c.memoryBytes)
+	began := time.Now()
 	history, err := v.Compaction.run(rewrite, keys)
+	if errors.Is(err, syscall.ENOSPC) {
+		p.crampedUntil.Store(new(time.Now().Add(max(minCrampedPause, 10*time.Since(began)))))
+	}
 	if err == nil {
 		history.Forgotten = max(history.Forgotten, v.log.Snapshot().History.Forgotten)
 		err = rewrite.Commit(history)

@@ -56,6 +56,9 @@ func (p *Partition) settled(ctx context.Context, end int64) (view, error) {
 		if problem := p.Status().Problem; problem != "" {
 			return v, errors.New(problem)
 		}
+		if p.cramped() {
+			return v, errors.New("it has no room to compact")
+		}
 		if v.End != progress || v.End >= end {
 			progress, since = v.End, time.Now()
 		} else if time.Since(since) > digestPatience {

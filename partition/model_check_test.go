@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 
+	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/record"
 )
 
@@ -23,7 +24,7 @@ func (w *write) foundAt(base int64) error {
 // verify reads the whole partition. It must hold each producer's batches once and in order, with
 // dense offsets, and every batch that an answer or a reader has ever shown, at the offset that it showed.
 func (m *model) verify() error {
-	offsets, err := m.Offsets(m.t.Context(), nil)
+	offsets, err := m.Offsets(m.t.Context(), &wire.OffsetsRequest{})
 	if err != nil {
 		return err
 	}

@@ -191,7 +191,7 @@ func (m *model) boot() error {
 
 // round has each producer send again all that is unacknowledged, and then new batches.
 func (m *model) round() error {
-	stored, _ := m.Size()
+	_, stored, _ := m.Size()
 	snapshot, err := decodeTables(m.view(false).log.Snapshot().State)
 	check(m.t, err)
 	var sent []*write

@@ -35,6 +35,7 @@ type Partition struct {
 	segmentBytes atomic.Int64
 
 	deciding, cleaning atomic.Bool
+	crampedUntil       atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	log     *raftlog.Log

@@ -83,9 +83,12 @@ func (n *node) waitForFence() {
 
 func TestDamageIsFencedAndNotServed(t *testing.T) {
 	for name, read := range map[string]func(*node) error{
-		"read":   func(n *node) error { _, _, err := n.Read(0, 1<<20); return err },
-		"time":   func(n *node) error { _, err := n.Offsets(t.Context(), new(int64(0))); return err },
-		"digest": func(n *node) error { _, _, err := n.Digest(t.Context(), 10); return err },
+		"read": func(n *node) error { _, _, err := n.Read(0, 1<<20); return err },
+		"time": func(n *node) error {
+			_, err := n.Offsets(t.Context(), &wire.OffsetsRequest{TimeMs: new(int64(0))})
+			return err
+		},
+		"digest": func(n *node) error { _, err := n.Digest(t.Context(), 0, 10); return err },
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newFilledNode(t)
@@ -100,17 +103,17 @@ func TestDamageIsFencedAndNotServed(t *testing.T) {
 func TestOffsetsAndDigest(t *testing.T) {
 	n := newFilledNode(t)
 	for millis, want := range map[int64]int64{0: 0, 7: 7, 99: 10} {
-		if got, err := n.Offsets(t.Context(), &millis); err != nil || got.End != 10 || got.AtTime != want {
+		if got, err := n.Offsets(t.Context(), &wire.OffsetsRequest{TimeMs: &millis}); err != nil || got.End != 10 || got.AtTime != want {
 			t.Errorf("time %d: got %v, %v; want offset %d of 10", millis, got, err, want)
 		}
 	}
-	hash, records, err := n.Digest(t.Context(), 10)
-	if err != nil || records != 10 || hash != n.view(false).Hash {
-		t.Errorf("got hash %x of %d records, %v; want %x of 10", hash, records, err, n.view(false).Hash)
+	digest, err := n.Digest(t.Context(), 0, 10)
+	if err != nil || digest.Records != 10 || digest.Hash != n.view(false).Hash {
+		t.Fatalf("got %v, %v; want hash %x of 10 records", digest, err, n.view(false).Hash)
 	}
 	n.wantStored(single(10), 10)
-	if again, _, err := n.Digest(t.Context(), 10); err != nil || again != hash {
-		t.Errorf("a later write changed the hash from %x to %x: %v", hash, again, err)
+	if again, err := n.Digest(t.Context(), 0, 10); err != nil || again.Hash != digest.Hash {
+		t.Errorf("a later write changed %v to %v: %v", digest, again, err)
 	}
 }
 

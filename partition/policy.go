@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/catalog"
 	"github.com/millrace-io/millrace/internal/consensus"
+	"github.com/millrace-io/millrace/internal/wire"
 )
 
 // In milliseconds on the log clock.
@@ -193,6 +194,9 @@ func (p *Partition) Compact(ctx context.Context, policy catalog.Policy) error {
 	}
 	v.term.Announce()
 	for !v.compacted() {
+		if p.cramped() {
+			return wire.Errorf(wire.Code_CODE_INVALID, "the leader of %s has no room for a copy of the records that compaction keeps; free some space, and it carries on", p.cfg.Group.Name)
+		}
 		p.clean()
 		select {
 		case <-time.After(10 * time.Millisecond):

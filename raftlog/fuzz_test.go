@@ -100,7 +100,7 @@ func FuzzIndex(f *testing.F) {
 	r.addSegments(1, 3, indexIntervalBytes)
 	r.addSegments(1, 1, 1)
 	r.save(5, keepNone)
-	name := r.path(2, indexExt)
+	name := r.path(Name{Base: 2}, indexExt)
 	f.Add(sealedBody(r.readFile(name)))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		r.t = t
@@ -125,9 +125,9 @@ func FuzzRecover(f *testing.F) {
 	f.Add([]byte(nil), append(r.header(emptySegment(6, 2)), next...))
 	f.Fuzz(func(t *testing.T, end, following []byte) {
 		r := sampleRig(t)
-		name := r.path(2, segmentExt)
+		name := r.path(Name{Base: 2}, segmentExt)
 		r.writeFile(name, append(r.readFile(name), end...))
-		r.writeFile(r.path(6, segmentExt), following)
+		r.writeFile(r.path(Name{Base: 6}, segmentExt), following)
 		err := r.reopen()
 		if errors.Is(err, errOtherSegment) || errors.Is(err, ErrNewerFormat) {
 			return

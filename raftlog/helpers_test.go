@@ -198,7 +198,7 @@ func (s script) matchBatches(run Run, offset int64) error {
 // readAll reads every entry and every record of s from l.
 func (s script) readAll(l *Log) error {
 	for from := founding.Index + 1; from <= s.last().Index; {
-		run, err := l.LoadHistory(from, s.last().Index, 256<<10)
+		run, err := l.LoadHistory(segmentOf(l, from), from, s.last().Index, 256<<10)
 		if err == nil {
 			err = s.matchEntries(run, from)
 		}
@@ -222,6 +222,17 @@ func (s script) readAll(l *Log) error {
 	return nil
 }
 
+func segmentOf(l *Log, index uint64) (n Name) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.segments {
+		if s.Base <= index {
+			n = s.Name
+		}
+	}
+	return n
+}
+
 // snapshotAt returns the snapshot that a state machine would take at an entry.
 func (s script) snapshotAt(index uint64) Snapshot {
 	p := s.through(index).last()
@@ -230,8 +241,8 @@ func (s script) snapshotAt(index uint64) Snapshot {
 
 // sourceOf serves l's entries to a peer, in about maxBytes at a time.
 func sourceOf(l *Log, maxBytes int) Source {
-	return func(from, to uint64) ([]byte, error) {
-		run, err := l.LoadHistory(from, to, maxBytes)
+	return func(n Name, from, to uint64) ([]byte, error) {
+		run, err := l.LoadHistory(n, from, to, maxBytes)
 		return bytes.Join(run.Pieces, nil), err
 	}
 }

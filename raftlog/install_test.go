@@ -24,12 +24,12 @@ func TestAResumedCopyFetchesOnlyWhatIsMissing(t *testing.T) {
 	leader, follower := newPair(t)
 	var fetched []uint64
 	upTo := func(last uint64) Source {
-		return func(from, _ uint64) ([]byte, error) {
+		return func(n Name, from, _ uint64) ([]byte, error) {
 			if from > last {
 				return nil, errLinkLost
 			}
 			fetched = append(fetched, from)
-			return sourceOf(leader.Log, 0)(from, from)
+			return sourceOf(leader.Log, 0)(n, from, from)
 		}
 	}
 	s := leader.Snapshot()
@@ -61,7 +61,7 @@ func TestStageRefusesWhatTheSnapshotDoesNotList(t *testing.T) {
 	entry := leader.entries.at(2).encoded()
 	flipped := bytes.Clone(entry)
 	flipped[len(flipped)-1] ^= 1
-	always := func(b []byte) Source { return func(_, _ uint64) ([]byte, error) { return b, nil } }
+	always := func(b []byte) Source { return func(Name, uint64, uint64) ([]byte, error) { return b, nil } }
 	for name, source := range map[string]Source{
 		"nothing":       always(nil),
 		"half an entry": always(entry[:len(entry)/2]),

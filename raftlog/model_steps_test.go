@@ -185,11 +185,11 @@ func (m *model) install() bool {
 	}
 	m.copying = true
 	source := sourceOf(m.peer.Log, m.random.IntN(indexIntervalBytes))
-	err = m.Stage(s, func(from, to uint64) ([]byte, error) {
+	err = m.Stage(s, func(n Name, from, to uint64) ([]byte, error) {
 		if m.chance(0.1) {
 			return nil, errLinkLost
 		}
-		return source(from, m.between(from, to))
+		return source(n, from, m.between(from, to))
 	})
 	if errors.Is(err, errLinkLost) || !m.succeeded(err) {
 		return !errors.Is(err, ErrSyncFailed)
@@ -261,7 +261,7 @@ func (m *model) readTime() {
 		times = append(times, w.times...)
 	}
 	want := slices.IndexFunc(append(times, millis), func(t int64) bool { return t >= millis })
-	if got, err := m.FindTime(millis, committed.end()); m.succeeded(err) {
+	if got, err := m.FindTime(millis, 0, committed.end()); m.succeeded(err) {
 		m.require(got == int64(want), "time %d is at offset %d, not %d", millis, want, got)
 	}
 }

@@ -138,9 +138,9 @@ func TestTheWindowWaitsForAFollower(t *testing.T) {
 func TestAFollowerCannotHoldTheWindowForEver(t *testing.T) {
 	segments := make([]Segment, 20)
 	for i := range segments {
-		segments[i] = Segment{Base: uint64(i + 1), End: Cursor{Position: maxWindowBytes / 8}}
+		segments[i] = Segment{Name: Name{Base: uint64(i + 1)}, End: Cursor{Position: maxWindowBytes / 8}}
 	}
-	if first := windowStart(segments, 1); first != 11 {
+	if first := windowStart(segments[:19], 1); first != 11 {
 		t.Fatalf("the window begins at %d, want eight segments before 19", first)
 	}
 }
@@ -151,7 +151,7 @@ func TestFindTimeFromTheEarliestTime(t *testing.T) {
 	r.store(r.draft(1, 1, false))
 	// The first record has no time, which its batch stores as -1.
 	for millis, want := range map[int64]int64{math.MinInt64: 0, -1: 0, 0: 1, 1: 1, 2: 2, math.MaxInt64: 2} {
-		if got, err := r.FindTime(millis, 2); err != nil || got != want {
+		if got, err := r.FindTime(millis, 0, 2); err != nil || got != want {
 			t.Errorf("time %d: got offset %d, %v; want %d", millis, got, err, want)
 		}
 	}
@@ -166,6 +166,6 @@ func TestAClosedLogReportsNoDamage(t *testing.T) {
 	check(t, r.disk.Delete(testDir))
 	_, err := r.Read(0, 4, 0)
 	wantError(t, err, fs.ErrClosed)
-	_, err = r.FindTime(0, 4)
+	_, err = r.FindTime(0, 0, 4)
 	wantError(t, err, fs.ErrClosed)
 }

@@ -26,7 +26,7 @@ func TestOnlyAnEndBeyondTheMarkIsCut(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/mark=%d", harm, mark), func(t *testing.T) {
 				r := newRig(t)
 				r.addSegments(3, 3, 100)
-				name := r.path(5, segmentExt)
+				name := r.path(Name{Base: 5}, segmentExt)
 				check(t, do(r, name, int64(len(r.readFile(name)))))
 				r.mark.now = r.entries.through(mark).last()
 				if mark >= broken {
@@ -58,7 +58,7 @@ func TestAFailedReadIsNotATornEnd(t *testing.T) {
 	r.addSegments(1, 3, 100)
 	r.mark.now = founding.Point
 	r.disk.SetHook(func(op crashfs.Op) error {
-		if op == (crashfs.Op{Kind: crashfs.Read, Name: r.path(2, segmentExt)}) {
+		if op == (crashfs.Op{Kind: crashfs.Read, Name: r.path(Name{Base: 2}, segmentExt)}) {
 			return syscall.EIO
 		}
 		return nil
@@ -128,10 +128,10 @@ func TestASegmentWithOtherEntriesIsDamage(t *testing.T) {
 		each.addSegments(2, 2, 100)
 		each.save(5, keepNone)
 	}
-	name := r.path(2, segmentExt)
+	name := r.path(Name{Base: 2}, segmentExt)
 	r.writeFile(name, other.readFile(name))
 	wantError(t, r.entries.readAll(r.Log), ErrDamaged)
-	check(t, r.disk.Delete(r.path(2, indexExt)))
+	check(t, r.disk.Delete(r.path(Name{Base: 2}, indexExt)))
 	check(t, r.reopen())
 	wantError(t, r.entries.readAll(r.Log), ErrDamaged)
 }
@@ -156,7 +156,7 @@ func TestANewerFormatIsRefusedAndKept(t *testing.T) {
 
 func TestRecoveryLeavesOtherFilesAlone(t *testing.T) {
 	r := newRig(t)
-	name := r.path(99, ".bak")
+	name := r.path(Name{Base: 99}, ".bak")
 	r.writeFile(name, []byte("a copy"))
 	check(t, r.reopen())
 	if string(r.readFile(name)) != "a copy" {

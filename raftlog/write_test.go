@@ -177,7 +177,7 @@ func TestReadersDuringTruncation(t *testing.T) {
 	defer stop.Store(true)
 	for _, read := range []func() error{
 		func() error { return committed.readAll(r.Log) },
-		func() error { _, err := r.FindTime(committed.end()+3, committed.end()); return err },
+		func() error { _, err := r.FindTime(committed.end()+3, 0, committed.end()); return err },
 		func() error { return r.Sync(r.Last()) },
 		func() error { return checkSpliceFree(r.Log, committed) },
 	} {

@@ -147,6 +147,7 @@ func (i *instance) maintain(busy *atomic.Bool, work func() error) {
 	i.spawnOnce(busy, func() {
 		err := work()
 		if errors.Is(err, syscall.ENOSPC) && !errors.Is(err, raftlog.ErrSyncFailed) {
+			i.group.log.Warn("the disk is too full for upkeep", "cause", err)
 			sleep(i.ctx, fullDiskPause) // what is on disk still serves
 		} else if err != nil {
 			_ = i.fail(err)

@@ -10,11 +10,11 @@ import (
 
 	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/partition"
 )
 
 const (
-	spaceInterval   = 250 * time.Millisecond
-	maxReserveBytes = 1 << 30
+	spaceInterval = 250 * time.Millisecond
 
 	// The ballast is a file to give up when someone else has filled the disk, since even electing a leader to read from takes a write.
 	ballastName  = "ballast"
@@ -47,7 +47,7 @@ func (s *Space) measure() error {
 	if err != nil {
 		return err
 	}
-	reserve := min(total/20, maxReserveBytes)
+	reserve := partition.ReserveBytes(total)
 	room := free - reserve
 	if !s.ballasted {
 		room -= ballastBytes
