@@ -13,18 +13,23 @@ import (
 )
 
 func TestGuideShowsTheExamples(t *testing.T) {
-	guide, err := os.ReadFile("../docs/client.md")
+	checkGuide(t, "../docs/client.md", "example_test.go")
+	checkGuide(t, "../docs/groups.md", "group_example_test.go")
+}
+
+func checkGuide(t *testing.T, page, file string) {
+	guide, err := os.ReadFile(page)
 	must(t, err)
-	source, err := os.ReadFile("example_test.go")
+	source, err := os.ReadFile(file)
 	must(t, err)
 	examples := strings.ReplaceAll(string(source), "\n\t", "\n")
 	blocks := regexp.MustCompile("(?s)```go(\n.*?\n)```").FindAllStringSubmatch(string(guide), -1)
 	if want := strings.Count(examples, "\nfunc Example"); len(blocks) != want {
-		t.Errorf("the guide has %d blocks of Go for %d examples", len(blocks), want)
+		t.Errorf("%s has %d blocks of Go for %d examples", page, len(blocks), want)
 	}
 	for _, block := range blocks {
 		if !strings.Contains(examples, block[1]) {
-			t.Errorf("this is not in example_test.go:%s", block[1])
+			t.Errorf("this is not in %s:%s", file, block[1])
 		}
 	}
 }

@@ -88,8 +88,8 @@ func (a *app) commands() *cli.Command {
 		Usage: "a replicated, durable log",
 		Subcommands: []*cli.Command{
 			a.devCommand(), a.serveCommand(), a.statusCommand(), a.topicCommand(), a.produceCommand(),
-			a.consumeCommand(), a.tableCommand(), a.verifyCommand(), a.benchCommand(), a.configCommand(), a.versionCommand(),
-			a.completionCommand(),
+			a.consumeCommand(), a.tableCommand(), a.groupCommand(), a.lagCommand(), a.verifyCommand(), a.benchCommand(),
+			a.configCommand(), a.versionCommand(), a.completionCommand(),
 		},
 	}
 }

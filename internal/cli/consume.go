@@ -20,8 +20,9 @@ import (
 func (a *app) consumeCommand() *cli.Command {
 	var (
 		config    client.ReadConfig
+		g         client.Group
 		partition *int
-		count     = math.MaxInt
+		p         = &recordPrinter{app: a, limit: math.MaxInt}
 	)
 	return a.clusterCommand(cli.Command{
 		Name: "consume", ArgsUsage: "TOPIC", Usage: "print a topic's records, one a line",
@@ -29,15 +30,31 @@ func (a *app) consumeCommand() *cli.Command {
 			valueFlag("from", "begin at `WHERE`: start, end, an offset, an RFC 3339 time, a date, or a duration ago", "start", &config.From,
 				func(s string) (client.Origin, error) { return parseOrigin(s, time.Now()) }),
 			partitionFlag("read only partition `P`", &partition),
-			valueFlag("count", "stop after `N` records", "", &count, between(1, math.MaxInt)),
+			valueFlag("count", "stop after `N` records", "", &p.limit, between(1, math.MaxInt)),
 			switchFlag("follow", "wait for new records instead of stopping at the present end", &config.Follow, "f"),
 			switchFlag("json", "print whole records as JSON, not only their values", &a.json),
+			valueFlag("group", "share the work with group `NAME`, and resume where it left off", "", &g.Name, nonEmpty),
+			valueFlag("instance", "be the static member `NAME`, whose partitions wait for its return", "", &g.Instance, nonEmpty),
+			valueFlag("session-timeout", "let the group wait `DURATION` for this member if it goes silent", "10s", &g.SessionTimeout, sessionTimeout),
 		},
-	}, func(c *cli.Context, cluster *client.Client) error {
+		Before: checkGroupFlags,
+	}, func(c *cli.Context, cluster *client.Client) (err error) {
 		if partition != nil {
 			config.Partitions = []int{*partition}
 		}
-		err := a.consume(c.Context, cluster, c.Args().First(), config, count)
+		if g.From, g.StopAtEnd = config.From, !config.Follow; g.Name != "" {
+			if err := a.explainGroup(c.Context, cluster, g, c.IsSet("from")); err != nil {
+				return err
+			}
+		}
+		if a.stdoutIsFile {
+			defer a.progress(func() string { return "Read " + plural(p.shown.Load(), "record") })()
+		}
+		if g.Name != "" {
+			err = p.consumeInGroup(c.Context, cluster, c.Args().First(), g)
+		} else {
+			err = p.consume(c.Context, cluster, c.Args().First(), config)
+		}
 		if config.Follow && errors.Is(err, context.Canceled) {
 			return nil // an interrupt is how following ends
 		}
@@ -45,43 +62,64 @@ func (a *app) consumeCommand() *cli.Command {
 	})
 }
 
-// consume just stops when the output fails: a.stdout keeps the error, and a closed pipe is none.
-func (a *app) consume(ctx context.Context, cluster *client.Client, topic string, config client.ReadConfig, count int) error {
-	var shown atomic.Int64
-	if a.stdoutIsFile {
-		defer a.progress(func() string { return "Read " + plural(shown.Load(), "record") })()
-	}
-	encoder := newRecordEncoder(topic)
-	var text []byte
-	printed := 0
+// recordPrinter just stops when the output fails: stdout keeps the error, and a closed pipe is none.
+type recordPrinter struct {
+	*app
+	printed, limit int
+	shown          atomic.Int64 // printed, for the progress line
+	topic          string       // the encoder's
+	encoder        *recordEncoder
+	text           []byte
+}
+
+func (p *recordPrinter) consume(ctx context.Context, cluster *client.Client, topic string, config client.ReadConfig) error {
 	for chunk, err := range cluster.ReadChunks(ctx, topic, config) {
-		if err != nil {
+		if err != nil && !p.warnIfMissed(err) {
 			return err
 		}
 		for r, err := range chunk.Records() {
-			if err != nil {
+			if err != nil || !p.print(topic, &r) {
 				return err
 			}
-			line := r.Value
-			if a.json {
-				text = encoder.append(text[:0], &r)
-				line = text
-			} else if a.stdoutTTY {
-				text = appendEscaped(text[:0], r.Value)
-				line = text
-			}
-			_, _ = a.stdout.Write(line)
-			failed := a.stdout.WriteByte('\n') != nil
-			if printed++; failed || printed == count {
-				return nil
-			}
 		}
-		shown.Store(int64(printed))
-		if failed := !chunk.More && a.stdout.Flush() != nil; failed {
+		p.shown.Store(int64(p.printed))
+		if !chunk.More && !p.flush() {
 			return nil
 		}
 	}
 	return nil
+}
+
+// print reports whether to go on.
+func (p *recordPrinter) print(topic string, r *client.Record) bool {
+	line := r.Value
+	if p.json {
+		if topic != p.topic {
+			p.topic, p.encoder = topic, newRecordEncoder(topic)
+		}
+		p.text = p.encoder.append(p.text[:0], r)
+		line = p.text
+	} else if p.stdoutTTY {
+		p.text = appendEscaped(p.text[:0], r.Value)
+		line = p.text
+	}
+	_, _ = p.stdout.Write(line)
+	p.printed++
+	return p.stdout.WriteByte('\n') == nil && p.printed < p.limit
+}
+
+// flush reports whether all that was printed has left the process.
+func (p *recordPrinter) flush() bool {
+	p.shown.Store(int64(p.printed))
+	return p.stdout.Flush() == nil
+}
+
+func (a *app) warnIfMissed(err error) bool {
+	missed, ok := errors.AsType[*client.MissedError](err)
+	if ok {
+		a.note("millrace: warning: %v", missed)
+	}
+	return ok
 }
 
 // parseTime reads RFC 3339, also as databases and strftime write it: with a

@@ -68,6 +68,10 @@ func withNextStep(err error) error {
 		return fmt.Errorf("%w\n`millrace topic list` shows the topics, and `millrace topic create NAME` adds one", err)
 	case errors.Is(err, client.ErrUnknownPartition), errors.Is(err, client.ErrOutOfRange), errors.Is(err, client.ErrTopicExists):
 		return fmt.Errorf("%w\n`millrace topic describe NAME` shows a topic's partitions and their offsets", err)
+	case errors.Is(err, client.ErrUnknownGroup):
+		return fmt.Errorf("%w\n`millrace group list` shows the groups", err)
+	case errors.Is(err, client.ErrGroupNotEmpty):
+		return fmt.Errorf("%w\nStop its consumers first; `millrace group describe GROUP` shows them", err)
 	case errors.Is(err, client.ErrUnavailable), errors.Is(err, client.ErrDiskFull):
 		return fmt.Errorf("%w\n`millrace status` shows the state of the cluster", err)
 	}

@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/millrace-io/millrace/client"
+)
+
+func (a *app) groupCommand() *cli.Command {
+	return group("group", "inspect, move and delete consumer groups", a.groupList(), a.groupDescribe(), a.groupReset(), a.groupDelete())
+}
+
+type groupJSON struct {
+	Name        string            `json:"name"`
+	Phase       client.GroupPhase `json:"phase"`
+	MemberCount int               `json:"member_count"`
+	Topics      []string          `json:"topics"`
+}
+
+type memberJSON struct {
+	ID         string   `json:"id"`
+	Instance   string   `json:"instance"`
+	Client     string   `json:"client"`
+	Topics     []string `json:"topics"`
+	SessionMs  int64    `json:"session_ms"`
+	Partitions int      `json:"partition_count"`
+}
+
+func summarizeGroup(g client.GroupInfo) groupJSON {
+	return groupJSON{Name: g.Name, Phase: g.Phase, MemberCount: g.Members, Topics: append([]string{}, g.Topics...)}
+}
+
+func (a *app) groupList() *cli.Command {
+	return a.clusterCommand(cli.Command{
+		Name: "list", Usage: "list the groups", Flags: []cli.Flag{a.jsonFlag()},
+	}, func(c *cli.Context, cluster *client.Client) error {
+		groups, err := cluster.Groups(c.Context)
+		if err != nil {
+			return err
+		}
+		result := []groupJSON{}
+		var rows [][]any
+		for _, g := range groups {
+			result = append(result, summarizeGroup(g))
+			rows = append(rows, []any{g.Name, g.Phase, g.Members, strings.Join(g.Topics, ",")})
+		}
+		return a.show(result, func() {
+			if len(rows) == 0 {
+				a.note("Cluster %s has no groups. `millrace consume TOPIC --group NAME` starts one.", cluster.Cluster())
+				return
+			}
+			a.table("GROUP\tPHASE\tMEMBERS\tTOPICS", rows)
+		})
+	})
+}
+
+func (a *app) groupDescribe() *cli.Command {
+	return a.clusterCommand(cli.Command{
+		Name: "describe", ArgsUsage: "GROUP", Usage: "show a group's members, positions and lag", Flags: []cli.Flag{a.jsonFlag()},
+	}, func(c *cli.Context, cluster *client.Client) error {
+		name := c.Args().First()
+		state, err := cluster.DescribeGroup(c.Context, name)
+		if err != nil {
+			return err
+		}
+		lags, err := cluster.GroupLag(c.Context, name)
+		if err != nil {
+			return err
+		}
+		result := struct {
+			groupJSON
+			Coordinator string       `json:"coordinator"`
+			Members     []memberJSON `json:"members"`
+			Partitions  []lagJSON    `json:"partitions"`
+		}{summarizeGroup(state.Group), state.Coordinator, []memberJSON{}, appendLags([]lagJSON{}, name, lags)}
+		var rows [][]any
+		for _, m := range state.Members {
+			result.Members = append(result.Members, memberJSON{m.ID, m.Instance, m.Client, m.Topics, m.SessionTimeout.Milliseconds(), m.Partitions})
+			rows = append(rows, []any{m.ID, m.Instance, m.Client, strings.Join(m.Topics, ","), m.Partitions})
+		}
+		return a.show(result, func() {
+			a.say("Group %s in cluster %s is %s. Its coordinator is %s.\n", name, cluster.Cluster(), state.Group.Phase, state.Coordinator)
+			if len(rows) > 0 {
+				a.table("MEMBER\tINSTANCE\tCLIENT\tTOPICS\tPARTITIONS", rows)
+				a.say("")
+			}
+			a.lagTable(result.Partitions)
+		})
+	})
+}
+
+type moveJSON struct {
+	Topic     string `json:"topic"`
+	Partition int    `json:"partition"`
+	From      *int64 `json:"from"`
+	To        int64  `json:"to"`
+}
+
+func (a *app) groupReset() *cli.Command {
+	var (
+		reset     client.GroupReset
+		partition *int
+		yes       bool
+	)
+	return a.clusterCommand(cli.Command{
+		Name: "reset", ArgsUsage: "GROUP", Usage: "move a group that has no members, to read again or to skip",
+		Flags: []cli.Flag{
+			valueFlag("to", "move to `WHERE`: start, end, an offset, an RFC 3339 time, a date, or a duration ago", "", &reset.To,
+				func(s string) (client.Origin, error) { return parseOrigin(s, time.Now()) }),
+			topicFlag("move only in topic `NAME`, which may be new to the group", &reset.Topics),
+			partitionFlag("move only in partition `P` of that topic", &partition), yesFlag(&yes), a.jsonFlag(),
+		},
+		Before: func(c *cli.Context) error {
+			if !c.IsSet("to") {
+				return usagef("--to is missing; give start, end, an offset or a time")
+			}
+			if c.IsSet("partition") && !c.IsSet("topic") {
+				return usagef("--partition needs --topic")
+			}
+			return nil
+		},
+	}, func(c *cli.Context, cluster *client.Client) error {
+		name := c.Args().First()
+		if partition != nil {
+			reset.Partitions = []int{*partition}
+		}
+		// A reset that names a topic may create the group.
+		if state, err := cluster.DescribeGroup(c.Context, name); !errors.Is(err, client.ErrUnknownGroup) {
+			if err := cmp.Or(err, refuseIfInUse(state)); err != nil {
+				return err
+			}
+		}
+		plan, err := cluster.PlanReset(c.Context, name, reset)
+		if err != nil {
+			return err
+		}
+		result := []moveJSON{}
+		change := fmt.Sprintf("group %s in cluster %s:", name, cluster.Cluster())
+		for _, m := range plan.Moves {
+			result = append(result, moveJSON{m.Topic, m.Partition, position(m.From), m.To})
+			change += fmt.Sprintf("\n- topic %s, partition %d: %s", m.Topic, m.Partition, describeMove(m))
+		}
+		if !yes {
+			if err := a.confirm(c.Context, "This moves "+change); err != nil {
+				return err
+			}
+		}
+		if err := cluster.ApplyReset(c.Context, plan); err != nil {
+			return err
+		}
+		return a.show(result, func() { a.say("Moved %s", change) })
+	})
+}
+
+func describeMove(m client.GroupMove) string {
+	switch {
+	case m.From < 0:
+		return fmt.Sprintf("from no position to %d", m.To)
+	case m.From < m.To:
+		return fmt.Sprintf("from %d to %d, skipping %s", m.From, m.To, plural(m.To-m.From, "offset"))
+	case m.From > m.To:
+		return fmt.Sprintf("from %d to %d, to read %s again", m.From, m.To, plural(m.From-m.To, "offset"))
+	}
+	return fmt.Sprintf("stays at %d", m.To)
+}
+
+func (a *app) groupDelete() *cli.Command {
+	var yes bool
+	return a.clusterCommand(cli.Command{
+		Name: "delete", ArgsUsage: "GROUP", Usage: "delete the positions of a group that has no members",
+		Flags: []cli.Flag{yesFlag(&yes), a.jsonFlag()},
+	}, func(c *cli.Context, cluster *client.Client) error {
+		name := c.Args().First()
+		state, err := cluster.DescribeGroup(c.Context, name)
+		if err := cmp.Or(err, refuseIfInUse(state)); err != nil {
+			return err
+		}
+		loss := fmt.Sprintf("group %s from cluster %s, with its positions in %s of %s",
+			name, cluster.Cluster(), plural(len(state.Partitions), "partition"), strings.Join(state.Group.Topics, ", "))
+		if !yes {
+			if err := a.confirm(c.Context, "This deletes "+loss+". The records stay, and a group of that name would begin anew."); err != nil {
+				return err
+			}
+		}
+		if err := cluster.DeleteGroup(c.Context, name); err != nil {
+			return err
+		}
+		return a.show(summarizeGroup(state.Group), func() { a.say("Deleted %s.", loss) })
+	})
+}
+
+// refuseIfInUse spares the user a question whose answer the server would not act on.
+func refuseIfInUse(state client.GroupState) error {
+	if len(state.Members) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %s has %s, so nothing was changed", client.ErrGroupNotEmpty, state.Group.Name, plural(len(state.Members), "member"))
+}

@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestGroupCommitsOnlyWhatLeftTheProcess(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	c.must("", "topic", "create", "t")
+	c.must("one\n", "produce", "t")
+	follower := c.spawn("consume", "t", "--group", "g", "--follow")
+	follower.expect("one")
+	if got := c.try(&app{}, "", "consume", "t", "--group", "g"); got.code != 0 || got.stdout != "" || !strings.Contains(got.stderr, "1 other member") {
+		t.Errorf("beside a member that holds every partition: %+v", got)
+	}
+	follower.check(follower.cmd.Process.Signal(os.Interrupt))
+	follower.ends(0, "")
+
+	for _, flag := range []string{"--follow", "--count=1"} {
+		// The record overfills the pipe, so its write is under way when that closes.
+		big := strings.Repeat("x", 1<<19) + "\n"
+		c.must(big, "produce", "t")
+		cut := c.spawn("consume", "t", "--group", "g", flag)
+		_, err := io.ReadFull(cut.stdout, make([]byte, 1))
+		cut.check(err)
+		cut.check(cut.stdout.Close())
+		cut.ends(0, "")
+		if got := c.must("", "consume", "t", "--group", "g"); got != big {
+			t.Errorf("with %s, %d bytes were left to read after a closed pipe; want %d", flag, len(got), len(big))
+		}
+	}
+}
+
+func TestConsumeWarnsOfWhatItMissed(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 1)
+	c.must("", "topic", "create", "t")
+	const records = 48 // more than the reader, the node and the sockets between them hold
+	c.must(strings.Repeat(strings.Repeat("x", 1<<20)+"\n", records)+"last\n", "produce", "t")
+	slow := c.spawn("consume", "t")
+	_, err := io.ReadFull(slow.stdout, make([]byte, 1))
+	slow.check(err)
+	c.must("", "topic", "trim", "t", "--before", "48", "--yes")
+	rest, err := io.ReadAll(slow.stdout)
+	slow.check(err)
+	slow.check(slow.cmd.Wait())
+	if got := slow.stderr.String(); !strings.HasSuffix(string(rest), "x\nlast\n") || !strings.Contains(got, `to 47 of topic "t"`) {
+		t.Errorf("the output has %d bytes, and the warning is %q", len(rest), got)
+	}
+}
