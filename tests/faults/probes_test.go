@@ -137,18 +137,23 @@ func (r *run) raw(stamp record.Producer) rawWrite {
 
 // attempt sends a batch once, through a node that may forward it.
 func (r *run) attempt(ctx context.Context, via *clustertest.Node, w rawWrite) error {
+	offset, err := r.produce(ctx, via, w.batch)
+	if err == nil {
+		w.Acked(offset)
+	}
+	return err
+}
+
+func (r *run) produce(ctx context.Context, via *clustertest.Node, batch record.Batch) (offset int64, err error) {
 	conn, err := via.Connect(ctx)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer conn.Close()
 	id, _ := hex.DecodeString(r.info.ID) // the client encoded it
 	var reply wire.ProduceResponse
-	_, err = conn.Do(ctx, wire.Op_OP_PRODUCE, &wire.ProduceRequest{Partition: &wire.Partition{TopicId: id, Forward: true}}, &reply, w.batch)
-	if err == nil {
-		w.Acked(reply.BaseOffset)
-	}
-	return err
+	_, err = conn.Do(ctx, wire.Op_OP_PRODUCE, &wire.ProduceRequest{Partition: &wire.Partition{TopicId: id, Forward: true}}, &reply, batch)
+	return reply.BaseOffset, err
 }
 
 func (r *run) deliver(via *clustertest.Node, w rawWrite) {

@@ -58,6 +58,7 @@ func TestMain(m *testing.M) {
 type setup struct {
 	nodes, partitions, replicas int
 	tune                        func(*consensus.Tuning)
+	configure                   func(*node.Config)
 }
 
 func oftenSnapshot(t *consensus.Tuning) { t.SnapshotEntries = 4 }
@@ -66,6 +67,9 @@ func (s setup) options() clustertest.Options {
 	return clustertest.Options{Nodes: s.nodes, Crashable: true, Seed: seed, Configure: func(cfg *node.Config) {
 		if cfg.Tuning.Settle = time.Hour; s.tune != nil {
 			s.tune(cfg.Tuning)
+		}
+		if s.configure != nil {
+			s.configure(cfg)
 		}
 	}}
 }
