@@ -47,9 +47,9 @@ func NewCoordinator(cfg Config) *Coordinator {
 
 // Run takes up the partitions that this node comes to lead, until ctx ends.
 func (c *Coordinator) Run(ctx context.Context) {
-	c.setContext(ctx)
-	defer c.running.Wait()
-	defer c.setContext(nil)
+	c.mu.Lock()
+	c.ctx = ctx
+	c.mu.Unlock()
 	for ctx.Err() == nil {
 		changed := c.cfg.Catalog.Changed()
 		var again <-chan time.Time
@@ -65,12 +65,10 @@ func (c *Coordinator) Run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-func (c *Coordinator) setContext(ctx context.Context) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ctx = ctx
+	c.ctx = nil
+	c.mu.Unlock()
+	c.running.Wait()
 }
 
 var errNotCoordinator = wire.Errorf(wire.Code_CODE_NOT_LEADER, "this node is not the group's coordinator")
