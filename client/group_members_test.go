@@ -56,7 +56,9 @@ func (r *groupRun) expect(f follower, want string) {
 
 func (r *groupRun) awaitStable(members int) client.GroupState {
 	r.t.Helper()
-	return r.await("a stable group", func(s client.GroupState) bool { return s.Group.Phase == client.GroupStable && len(s.Members) == members })
+	return r.await("a stable group", func(s client.GroupState) bool {
+		return s.Group.Phase == client.GroupStable && len(s.Members) == members
+	})
 }
 
 // testHandover has commits only at releases, and sessions that outlast the test.
@@ -79,6 +81,58 @@ func testHandover(r *groupRun) {
 		r.fill(r.name, p, "c")
 	}
 	r.expect(second, "c c c c")
+}
+
+// testCleanChurnRepeatsNothing has members come and go in the middle of each other's batches.
+func testCleanChurnRepeatsNothing(r *groupRun) {
+	const partitions, each = 4, 300
+	r.create(slices.Repeat([]string{strings.Repeat("x ", each)}, partitions)...)
+	var (
+		mu      sync.Mutex
+		next    [partitions]int64
+		members sync.WaitGroup
+	)
+	stay := func(records int) {
+		for rec, err := range r.consume(client.Group{StopAtEnd: true, CommitInterval: time.Hour}) {
+			mu.Lock()
+			if err != nil || rec.Offset != next[rec.Partition] {
+				r.t.Errorf("partition %d gave offset %d and %v; want %d", rec.Partition, rec.Offset, err, next[rec.Partition])
+			}
+			next[rec.Partition] = rec.Offset + 1
+			mu.Unlock()
+			if records--; records == 0 {
+				rec.Done()
+				return
+			}
+			time.Sleep(time.Millisecond)
+		}
+	}
+	for _, records := range []int{23, 37, 101} {
+		members.Go(func() {
+			for range 4 {
+				stay(records)
+			}
+		})
+	}
+	members.Wait()
+	stay(partitions * each)
+	r.wantLag(strings.TrimSpace(strings.Repeat("300/0/0 ", partitions)))
+}
+
+// testStuckMember never finishes a record of the partition that is to move.
+func testStuckMember(r *groupRun) {
+	r.create("", "a")
+	stuck := r.pace(r.consume(client.Group{ReleaseTimeout: 1500 * time.Millisecond}))
+	a := stuck.take("a")
+	hasty, err := client.Dial(r.ctx, client.Config{Servers: r.Addrs(), Timeout: 100 * time.Millisecond})
+	must(r.t, err)
+	defer hasty.Close(r.ctx)
+	_, err, _ = r.pace(hasty.Consume(r.ctx, client.Group{Name: r.name, StopAtEnd: true, SessionTimeout: time.Second}, r.name)).next()
+	if client.ClassOf(err) != client.Retry {
+		r.t.Errorf("a member that stops at the end got %v; want it to give up", err)
+	}
+	r.expect(r.follow(client.Group{}, r.name), "a")
+	wantRefusal(r.t, a.Commit(r.ctx), client.ErrRevoked)
 }
 
 // testSlowMember stays in the loop's body for longer than its session, with a record of each partition in turn.

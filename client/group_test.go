@@ -39,7 +39,9 @@ func TestGroups(t *testing.T) {
 		{"trimmed", testLagAfterATrim},
 		{"compacted", testLagAfterCompaction},
 		{"handover", testHandover},
+		{"churn", testCleanChurnRepeatsNothing},
 		{"slow", testSlowMember},
+		{"stuck", testStuckMember},
 		{"fenced", testFencedMember},
 		{"lapsed", testLapsedSession},
 		{"static", testStaticMembers},
@@ -170,8 +172,8 @@ func testWhatCountsAsDone(r *groupRun) {
 
 	func() {
 		defer func() { _ = recover() }()
-		for rec := range r.consume(client.Group{}) {
-			if string(rec.Value) == "d" {
+		for rec, err := range r.consume(client.Group{}) {
+			if must(r.t, err); string(rec.Value) == "d" {
 				panic("in the loop's body")
 			}
 		}

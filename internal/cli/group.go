@@ -141,11 +141,12 @@ func (a *app) groupReset() *cli.Command {
 			return err
 		}
 		result := []moveJSON{}
-		change := fmt.Sprintf("group %s in cluster %s:", name, cluster.Cluster())
+		lines := []string{fmt.Sprintf("group %s in cluster %s:", name, cluster.Cluster())}
 		for _, m := range plan.Moves {
 			result = append(result, moveJSON{m.Topic, m.Partition, position(m.From), m.To})
-			change += fmt.Sprintf("\n- topic %s, partition %d: %s", m.Topic, m.Partition, describeMove(m))
+			lines = append(lines, fmt.Sprintf("- topic %s, partition %d: %s", m.Topic, m.Partition, describeMove(m)))
 		}
+		change := strings.Join(lines, "\n")
 		if !yes {
 			if err := a.confirm(c.Context, "This moves "+change); err != nil {
 				return err
