@@ -5,6 +5,8 @@ package api
 import (
 	"context"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/millrace-io/millrace/internal/catalog"
 	"github.com/millrace-io/millrace/internal/router"
 	"github.com/millrace-io/millrace/internal/wire"
@@ -22,11 +24,13 @@ type Config struct {
 // API serves the operations. Its methods may be called concurrently.
 type API struct {
 	cfg Config
+	// Each of these requests holds buffers or reports, so only a few run at once.
+	verifying, surveying *semaphore.Weighted
 }
 
 // New returns the API of a node.
 func New(cfg Config) *API {
-	return &API{cfg: cfg}
+	return &API{cfg: cfg, verifying: semaphore.NewWeighted(8), surveying: semaphore.NewWeighted(16)}
 }
 
 // joined returns the catalog, or says why this node is no part of it.

@@ -42,11 +42,12 @@ func (a *API) admit(t router.Target, data []byte) (record.Batch, error) {
 		admit = record.AdmitKeyed
 	}
 	batch, err := admit(data)
-	if errors.Is(err, record.ErrNoKey) {
+	switch {
+	case errors.Is(err, record.ErrNoKey):
 		return nil, wire.Errorf(wire.Code_CODE_INVALID, "topic %s is compacted, so every record needs a key", t.Topic.Name)
-	} else if errors.Is(err, record.ErrTooLarge) {
+	case errors.Is(err, record.ErrTooLarge):
 		return nil, wire.Errorf(wire.Code_CODE_TOO_LARGE, "%v", err)
-	} else if err != nil {
+	case err != nil:
 		return nil, wire.Errorf(wire.Code_CODE_CORRUPT_BATCH, "%v", err)
 	}
 	return batch, nil
@@ -104,6 +105,10 @@ func (a *API) Verify(ctx context.Context, address *wire.Partition) (*wire.Verify
 	if err != nil {
 		return nil, err
 	}
+	if err := a.verifying.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer a.verifying.Release(1)
 	t.Forward = true
 	return router.Persist(ctx, verifyPatience, func() (*wire.VerifyResponse, error) { return a.compare(ctx, t) })
 }

@@ -22,6 +22,7 @@ func (a *API) Status(ctx context.Context, _ *wire.Empty) (*wire.ClusterState, er
 	s := a.survey(ctx, state, nil)
 	resp := &wire.ClusterState{Cluster: self.Cluster, Topics: int32(len(state.ClientTopics()))}
 	nodes := a.nodeStatus(s, resp)
+	resp.Problems = append(resp.Problems, a.cfg.Members.Namesakes()...)
 	catalogStatus(s, stale, resp)
 	partitionStatus(s, nodes, resp)
 	resp.Survives = max(resp.Survives, 0)
@@ -52,7 +53,7 @@ func (a *API) nodeStatus(s survey, resp *wire.ClusterState) map[string]*wire.Nod
 		switch {
 		case !m.Alive || s.state.Node(m.Disk).ID != 0:
 		case byName[m.Name] != nil:
-			complain(resp, "the node at %s is fenced: it is named %s, but has not that node's data folder; restore the folder, or give it a new name", m.GossipAddr, m.Name)
+			complain(resp, "the node at %s is fenced: it is named %s, but has not that node's data folder; put the original disk back (never a copy, which would vote with an old log), or give it a new name", m.GossipAddr, m.Name)
 		default:
 			complain(resp, "node %s is joining", m.Name)
 		}

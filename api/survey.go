@@ -36,6 +36,9 @@ type leader struct {
 }
 
 func (a *API) survey(ctx context.Context, state *catalog.State, topic *catalog.TopicID) survey {
+	if a.surveying.Acquire(ctx, 1) == nil { // otherwise the caller has gone, and the questions fail at once
+		defer a.surveying.Release(1)
+	}
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	reports := make([]*wire.ReportResponse, len(state.Nodes))
@@ -73,6 +76,9 @@ func (s survey) problem(group consensus.GroupID, disk uint64) string {
 		return problemNodeDown
 	} else if report := s.replicas[placement{group, disk}]; report != nil {
 		return report.Problem
+	}
+	if report := s.replicas[placement{catalog.Group, disk}]; report != nil && report.Problem != "" {
+		return "its node's catalog is not running"
 	}
 	return "starting"
 }

@@ -18,15 +18,20 @@ const (
 	leaderPatience  = 3 * time.Second
 )
 
+// metadataPatience is short because clients ask for metadata during a failover.
+const metadataPatience = 250 * time.Millisecond
+
 // Metadata tells a client the nodes, and where to send requests for some topics.
 func (a *API) Metadata(ctx context.Context, req *wire.MetadataRequest) (*wire.MetadataResponse, error) {
-	state, err := a.joined()
-	if err != nil {
+	if _, err := a.joined(); err != nil {
 		return nil, err
 	}
+	// A name may have passed to a new topic. Without a quorum, the topics that this node knows still work.
+	brief, cancel := context.WithTimeout(ctx, metadataPatience)
+	defer cancel()
+	state, _ := a.cfg.Router.Refresh(brief)
 	var topics []*catalog.Topic
 	if req.AllTopics {
-		state, _ = a.cfg.Router.Refresh(ctx) // without a quorum, the topics that this node knows still work
 		topics = state.ClientTopics()
 	} else {
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(req.Topics))) {

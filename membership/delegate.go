@@ -36,7 +36,7 @@ func (d delegate) vet(node *memberlist.Node) (meta, error) {
 		return m, nil
 	}
 	err = fmt.Errorf("refused %s at %s: %w", who, node.Address(), err)
-	if !d.closed && d.refusals.note(err.Error(), m.Disk, time.Now()) {
+	if !d.closed && d.refusals.note(err.Error(), m.Disk, m.Cluster == d.roster.self.Cluster, time.Now()) {
 		d.logger.Warn("a node does not belong to this cluster", "error", err)
 	}
 	return m, err

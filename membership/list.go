@@ -163,6 +163,15 @@ func (l *List) Refusals() []string {
 	return l.refusals.recent(time.Now())
 }
 
+// Namesakes is those Refusals of the last few seconds that are of another cluster with this one's name, which clients could mistake for it.
+func (l *List) Namesakes() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(l.refusals.recent(time.Now()), func(message string) bool {
+		return !l.refusals[message].namesake || time.Since(l.refusals[message].last) > 5*maxRejoinDelay
+	})
+}
+
 // Close stops gossiping. With leave it first tells the
 // others, who otherwise take a few seconds to notice.
 func (l *List) Close(leave bool) {

@@ -13,8 +13,9 @@ const (
 )
 
 type refusal struct {
-	disk uint64 // 0 if unknown
-	last time.Time
+	disk     uint64 // 0 if unknown
+	namesake bool
+	last     time.Time
 }
 
 // refusals holds the nodes lately refused, by the message that says why.
@@ -22,13 +23,13 @@ type refusals map[string]refusal
 
 // note reports whether the message is news. When full it takes
 // no more, since making room would log the same nodes over and over.
-func (r refusals) note(message string, disk uint64, now time.Time) bool {
+func (r refusals) note(message string, disk uint64, namesake bool, now time.Time) bool {
 	r.expire(now)
 	_, known := r[message]
 	if !known && len(r) >= maxRefusals {
 		return false
 	}
-	r[message] = refusal{disk, now}
+	r[message] = refusal{disk, namesake, now}
 	return !known
 }
 

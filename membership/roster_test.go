@@ -65,9 +65,9 @@ func TestTheLongestDeadAreForgotten(t *testing.T) {
 func TestRefusalsAreBoundedAndExpire(t *testing.T) {
 	r, now := refusals{}, time.Now()
 	for i := range 2 * maxRefusals {
-		r.note(fmt.Sprint(i), 0, now)
+		r.note(fmt.Sprint(i), 0, false, now)
 	}
-	if len(r.recent(now)) != maxRefusals || r.note("7", 0, now.Add(refusalLife)) {
+	if len(r.recent(now)) != maxRefusals || r.note("7", 0, false, now.Add(refusalLife)) {
 		t.Errorf("kept %d, or took a repeat for news", len(r))
 	}
 	if got := r.recent(now.Add(refusalLife + time.Second)); len(got) != 1 || got[0] != "7" {

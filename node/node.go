@@ -118,7 +118,7 @@ func (n *Node) run(ctx context.Context, space *replicas.Space) {
 	cfg, disk := n.cfg, n.folder.Disk
 	tuning := *cmp.Or(cfg.Tuning, new(consensus.DefaultTuning()))
 	n.host = consensus.NewHost(consensus.HostConfig{
-		State: n.folder.state, Dial: n.dial, Logger: cfg.Logger, Tuning: tuning, CatchUpBytesPerSecond: cfg.CatchUpBytesPerSecond,
+		State: n.folder.state, Dial: n.dial, Logger: cfg.Logger, Tuning: tuning, Pressure: space.Pressure, CatchUpBytesPerSecond: cfg.CatchUpBytesPerSecond,
 	})
 	set := replicas.New(replicas.Config{
 		FS: cfg.FS, Dir: n.folder.path(topicsName), Disk: disk, Host: n.host, Catalog: n.catalog,

@@ -105,7 +105,7 @@ func (p *Partition) compact(ctx context.Context) error {
 	if rewrite == nil {
 		return nil
 	}
-	keys := latest.New(c.fs, c.scratch, c.memoryBytes)
+	keys := latest.New(c.fs, c.scratch, c.memoryBytes-c.memoryBytes/8) // the rest is for buffers
 	began := time.Now()
 	history, err := v.Compaction.run(rewrite, keys)
 	if errors.Is(err, syscall.ENOSPC) {

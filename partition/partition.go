@@ -83,7 +83,15 @@ func (p *Partition) notLeader() error {
 // Batches get their offsets in the order of the calls. It does not block, and
 // nor may done, which is called once: when a majority has the batch on disk, or with an error.
 func (p *Partition) Produce(b record.Batch, done func(base int64, err error)) {
-	p.produce(nil, b, p.cfg.Room, done)
+	p.produce(nil, b, p.room, done)
+}
+
+// room is called with mu held, in a term.
+func (p *Partition) room(bytes int) error {
+	if p.term.Cramped() {
+		return wire.Errorf(wire.Code_CODE_DISK_FULL, "the disks of %s are nearly full; delete a topic or free some space, and writes resume", p.cfg.Group.Name)
+	}
+	return p.cfg.Room(bytes)
 }
 
 // produce appends in one term only or, given nil, in the present one.

@@ -1,8 +1,10 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"math"
 
 	"github.com/millrace-io/millrace/internal/wire"
@@ -133,6 +135,8 @@ func (p *Partition) readFailure(err error) error {
 	case errors.Is(err, raftlog.ErrDamaged):
 		p.Fail(err)
 		return wire.Errorf(wire.Code_CODE_DAMAGED, "a replica of %s is fenced: %v", p.cfg.Group.Name, err)
+	case errors.Is(err, fs.ErrClosed):
+		return wire.Errorf(wire.Code_CODE_UNAVAILABLE, "a replica of %s is not running: %s", p.cfg.Group.Name, cmp.Or(p.Status().Problem, "it has just restarted"))
 	default:
 		return wire.Errorf(wire.Code_CODE_UNAVAILABLE, "cannot read %s: %v", p.cfg.Group.Name, err)
 	}

@@ -68,6 +68,9 @@ func subscribe(ctx context.Context, a *api.API, r *wire.Request) error {
 	if err := r.Decode(&req); err != nil {
 		return err
 	}
+	if req.CreditBytes <= 0 {
+		return wire.Errorf(wire.Code_CODE_INVALID, "a subscription must begin with some credit")
+	}
 	r.Grant(req.CreditBytes)
 	for offset, end := req.Offset, req.Offset; req.Until == nil || offset < *req.Until; {
 		credit, err := r.Credit(ctx)

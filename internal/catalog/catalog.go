@@ -45,7 +45,7 @@ func New(fsys vfs.FS, dir string) *Catalog {
 
 // Start runs the replica. founders are the disks of the first voters, on the one node that forms the cluster.
 func (c *Catalog) Start(host *consensus.Host, disk uint64, founders []uint64) {
-	cfg := consensus.GroupConfig{ID: Group, Name: "the catalog", Self: replicaOn(disk), Dir: c.dir, Machine: (*machine)(c), EagerCommit: true}
+	cfg := consensus.GroupConfig{ID: Group, Name: "the catalog", Self: replicaOn(disk), Dir: c.dir, Machine: (*machine)(c), EagerCommit: true, Vital: true}
 	for _, founder := range founders {
 		cfg.Founders = append(cfg.Founders, replicaOn(founder))
 	}

@@ -32,6 +32,8 @@ type GroupConfig struct {
 	Members  Members
 	// EagerCommit tells followers of each commit at once, not with the next append or heartbeat.
 	EagerCommit bool
+	// Vital lets the group use the last of the disk.
+	Vital bool
 }
 
 // Group is this node's replica of one Raft group. After an error it restarts

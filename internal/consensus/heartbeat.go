@@ -72,6 +72,7 @@ func (p *peer) send(b beats) {
 			resp.Terms = make([]uint64, len(b.answers))
 		} else {
 			p.leaving.Store(resp.Leaving)
+			p.full.Store(resp.Full)
 		}
 		for n, answer := range b.answers {
 			answer(resp.Terms[n])
@@ -110,7 +111,7 @@ func (h *Host) heartbeats(ctx context.Context, conn *wire.Conn, req *wire.Heartb
 
 	ctx, cancel := context.WithTimeout(ctx, h.cfg.Tuning.Election/16)
 	defer cancel()
-	resp := &wire.HeartbeatResponse{Terms: make([]uint64, len(req.Beats)), Leaving: h.leaving.Load()}
+	resp := &wire.HeartbeatResponse{Terms: make([]uint64, len(req.Beats)), Leaving: h.leaving.Load(), Full: h.full()}
 	for n, d := range deliveries {
 		answer, err := any(nil), error(errNotRunning)
 		if d.answers != nil {

@@ -26,7 +26,21 @@ type HostConfig struct {
 	Logger                *slog.Logger
 	Tuning                Tuning
 	CatchUpBytesPerSecond int64
+	// Pressure, if set, says how full the disk is. It must not block.
+	Pressure func() Pressure
 }
+
+// Pressure is how far a node has gone into its disk's reserve.
+type Pressure int32
+
+const (
+	// Roomy leaves the reserve alone.
+	Roomy Pressure = iota
+	// Full takes no new writes, and leads only if no one else can.
+	Full
+	// Exhausted falls behind as a follower, and keeps what is left for elections and deletes.
+	Exhausted
+)
 
 // Host runs all the groups of a node over one pair of connections to each peer.
 type Host struct {
@@ -50,7 +64,7 @@ type peer struct {
 	control, bulk *wire.Link
 	budget        *wire.Budget
 	timeout       time.Duration
-	leaving       atomic.Bool
+	leaving, full atomic.Bool
 
 	mu    sync.Mutex
 	beats beats
@@ -62,6 +76,9 @@ func NewHost(cfg HostConfig) *Host {
 		cfg: cfg, pollNow: make(chan struct{}, 1), groups: map[GroupID]*Group{}, peers: map[uint64]*peer{},
 		copyRate:  rate.NewLimiter(rate.Limit(cfg.CatchUpBytesPerSecond), wire.MaxBodyBytes),
 		copySlots: make(chan struct{}, 4), snapshotSlots: make(chan struct{}, 4), handOverSlots: make(chan struct{}, 64),
+	}
+	if cfg.Pressure == nil {
+		h.cfg.Pressure = func() Pressure { return Roomy }
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.tasks.Go(h.runPolls)
@@ -92,6 +109,8 @@ func (h *Host) Close() {
 	}
 	h.tasks.Wait()
 }
+
+func (h *Host) full() bool { return h.cfg.Pressure() >= Full }
 
 func (h *Host) add(g *Group) {
 	h.mu.Lock()

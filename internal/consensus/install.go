@@ -89,6 +89,9 @@ func (i *instance) stage(ctx context.Context, from Replica, snapshot raftlog.Sna
 		defer func() { <-i.host.copySlots }()
 	}
 	err := i.store.Stage(snapshot, func(n raftlog.Name, first, last uint64) ([]byte, error) {
+		if i.host.cfg.Pressure() == Exhausted {
+			return nil, errExhausted
+		}
 		conn, err := i.host.peer(from.Disk).bulk.Await(ctx)
 		if err != nil {
 			return nil, err

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/millrace-io/millrace/internal/wire"
+	"github.com/millrace-io/millrace/raftlog"
 )
 
 // The replica has a snapshot at 9 and an uncommitted entry 10. A new leader has a snapshot at 6.
@@ -95,7 +96,7 @@ func TestFollowerBehindTheWindowInstallsOnce(t *testing.T) {
 	if n := installs.Load(); n != 1 {
 		t.Errorf("%d installs, want 1", n)
 	}
-	if _, err := behind.log.Load().LoadHistory(2, 50, 1<<20); err != nil {
+	if _, err := behind.log.Load().LoadHistory(raftlog.Name{Base: 2}, 2, 50, 1<<20); err != nil {
 		t.Errorf("the follower lacks the history: %v", err)
 	}
 }

@@ -31,7 +31,7 @@ func TestConfirmCountsOnlyVotersFreshReplies(t *testing.T) {
 		voter := c.script(2)
 		lead := c.node(1).leading()
 		earlier := voter.hold(wire.Op_OP_HEARTBEAT, newGate(t))
-		lead.announce()
+		lead.Announce()
 		earlier.awaitCaller()
 		fresh := voter.hold(wire.Op_OP_HEARTBEAT, newGate(t))
 		confirming := background(t, func() error { return lead.Confirm(t.Context()) })

@@ -52,9 +52,11 @@ const (
 // nextChange adds a replica without a vote, promotes it once it keeps up, and
 // removes others only after that. Removing a lost voter first could leave no one electable.
 func (m *Members) nextChange(servers []raft.Server, inSync func(Replica) bool) (changeKind, Replica) {
-	votes := map[Replica]bool{}
+	votes, voters, sound := map[Replica]bool{}, 0, 0
 	for _, server := range servers {
-		votes[replicaOf(server.ID)] = server.Suffrage == raft.Voter
+		if votes[replicaOf(server.ID)] = server.Suffrage == raft.Voter; server.Suffrage == raft.Voter {
+			voters++
+		}
 	}
 	missing := m.Voters
 	if missing == 0 {
@@ -67,11 +69,17 @@ func (m *Members) nextChange(servers []raft.Server, inSync func(Replica) bool) (
 			return changeAdd, r
 		} else if voter {
 			missing--
-			votersInSync = votersInSync && inSync(r)
+			if inSync(r) {
+				sound++
+			} else {
+				votersInSync = false
+			}
 		}
 	}
+	// A voter that is lost for good must not keep out the replicas that make up for it.
+	safe := votersInSync || sound+1 > (voters+1)/2
 	for _, r := range m.Replicas {
-		if missing > 0 && votersInSync && !votes[r] && inSync(r) {
+		if missing > 0 && safe && !votes[r] && inSync(r) {
 			return changePromote, r
 		}
 	}
@@ -102,15 +110,49 @@ func (l *Lead) tend(now time.Time) {
 			return
 		}
 	}
-	if m.Rebalance && len(m.Replicas) > 0 && m.Replicas[0] != self && !l.tending.Load() && l.canTakeOver(m.Replicas[0]) {
-		if _, since := i.host.peer(m.Replicas[0].Disk).control.Conn(); now.Sub(since) >= i.host.cfg.Tuning.Settle {
-			i.spawnOnce(&l.tending, func() {
-				if l.handOver(l.ctx, m.Replicas[0]) != nil {
-					sleep(l.ctx, handOverPause)
-				}
-			})
+	if to, due := l.successor(m, now); due {
+		i.spawnOnce(&l.tending, func() {
+			if l.handOver(l.ctx, to) != nil {
+				sleep(l.ctx, handOverPause)
+			}
+		})
+	}
+}
+
+// successor returns the replica that should lead instead: the preferred one or, if this disk is full, any with room.
+func (l *Lead) successor(m *Members, now time.Time) (Replica, bool) {
+	if !m.Rebalance || l.tending.Load() {
+		return Replica{}, false
+	}
+	host := l.i.host
+	for n, r := range m.Replicas {
+		if n > 0 && (!host.full() || l.Cramped()) {
+			break
+		}
+		if r != l.i.group.cfg.Self && l.canTakeOver(r) {
+			p := host.peer(r.Disk)
+			if _, since := p.control.Conn(); !p.full.Load() && (host.full() || now.Sub(since) >= host.cfg.Tuning.Settle) {
+				return r, true
+			}
 		}
 	}
+	return Replica{}, false
+}
+
+// Cramped reports whether too few voters have room on their disks to commit writes for long.
+func (l *Lead) Cramped() bool {
+	host, full := l.i.host, 0
+	if host.full() {
+		full++
+	}
+	l.mu.Lock()
+	for _, f := range l.followers {
+		if f.peer.full.Load() {
+			full++
+		}
+	}
+	l.mu.Unlock()
+	return full > 0 && 2*full >= len(l.i.voters())
 }
 
 // change is decided again from the latest configuration if it does not take effect.

@@ -25,6 +25,7 @@ func TestNextChange(t *testing.T) {
 		"waits for the newcomer":            {wanted: disks{1, 2, 4}, voters: disks{1, 2, 3}, nonVoters: disks{4}, behind: disks{4}, kind: changeWait},
 		"promotes beside a lost voter":      {wanted: disks{1, 2, 4}, voters: disks{1, 2, 3}, nonVoters: disks{4}, behind: disks{3}, kind: changePromote, disk: 4},
 		"waits for the others to promote":   {wanted: disks{1, 2, 4}, voters: disks{1, 2, 3}, nonVoters: disks{4}, behind: disks{2}, kind: changeWait},
+		"promotes beside a lost member":     {wanted: disks{1, 2, 3, 4}, voters: disks{1, 2, 3}, nonVoters: disks{4}, behind: disks{3}, kind: changePromote, disk: 4},
 		"removes last":                      {wanted: disks{1, 2, 4}, voters: disks{1, 2, 3, 4}, behind: disks{3}, kind: changeRemove, disk: 3},
 		"waits for the others to remove":    {wanted: disks{1, 2, 4}, voters: disks{1, 2, 3, 4}, behind: disks{4}, kind: changeWait},
 		"removes a non-voter":               {wanted: disks{1}, voters: disks{1}, nonVoters: disks{2}, kind: changeRemove, disk: 2},

@@ -174,7 +174,7 @@ func (n *node) snapshot() raftlog.Snapshot { return n.log.Load().Snapshot() }
 // beat stands in for a leader's next heartbeat, which testTuning puts off with Raft's other timers.
 func (n *node) beat() {
 	if lead := n.lead.Load(); lead != nil {
-		lead.announce()
+		lead.Announce()
 	}
 }
 

@@ -48,7 +48,12 @@ func (h *Host) Handle(r *wire.Request) bool {
 	return true
 }
 
-var errNotRunning = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the replica is not running")
+const maxExhaustedBytes = 16 << 10
+
+var (
+	errNotRunning = wire.Errorf(wire.Code_CODE_UNAVAILABLE, "the replica is not running")
+	errExhausted  = wire.Errorf(wire.Code_CODE_DISK_FULL, "the replica's disk is full")
+)
 
 // find returns nil unless the very replica that the route names is running here.
 func (h *Host) find(route *wire.Route) *instance {
@@ -132,6 +137,10 @@ func (h *Host) append(ctx context.Context, r *wire.Request, req *wire.AppendRequ
 	i := h.find(req.Route)
 	if i == nil {
 		return nil, errNotRunning
+	}
+	// Elections and deletes take only small entries.
+	if len(r.Body) > maxExhaustedBytes && !i.group.cfg.Vital && h.cfg.Pressure() == Exhausted {
+		return nil, errExhausted
 	}
 	from := sender(r.Conn(), req.Route)
 	request, proven, err := appendRequest(req, r.Body, i.store.Snapshot().Point)

@@ -166,7 +166,7 @@ func (s *Set) removeDeleted(ctx context.Context, state *catalog.State) {
 	}
 }
 
-// Report describes the replicas of one topic or, if topic is nil, all of them and the catalog's.
+// Report describes the catalog's replica, and those of one topic or, if topic is nil, of all.
 func (s *Set) Report(topic *catalog.TopicID) *wire.ReportResponse {
 	report := &wire.ReportResponse{FreeBytes: s.cfg.Space.Free(), Full: s.cfg.Space.Take(0) != nil}
 	add := func(group consensus.GroupID, status consensus.Status, start, end, bytes int64) {
@@ -174,9 +174,7 @@ func (s *Set) Report(topic *catalog.TopicID) *wire.ReportResponse {
 			Group: uint64(group), Problem: status.Problem, Leading: status.Leading, Term: status.Term, InSync: status.InSync, Start: start, End: end, Bytes: bytes,
 		})
 	}
-	if topic == nil {
-		add(catalog.Group, s.cfg.Catalog.Status(), 0, 0, 0)
-	}
+	add(catalog.Group, s.cfg.Catalog.Status(), 0, 0, 0)
 	for group, r := range s.all() {
 		if topic == nil || r.topic.ID == *topic {
 			status := r.Status() // first, so that a leader's end is from after its barrier

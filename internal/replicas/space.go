@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace-io/millrace/internal/consensus"
 	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/partition"
@@ -27,6 +28,7 @@ type Space struct {
 	dir        string
 	ballasted  bool
 	free, room atomic.Int64
+	pressure   atomic.Int32
 }
 
 // NewSpace watches the disk that holds dir.
@@ -54,6 +56,14 @@ func (s *Space) measure() error {
 	}
 	s.free.Store(free)
 	s.room.Store(room)
+	switch {
+	case free < reserve/2:
+		s.pressure.Store(int32(consensus.Exhausted))
+	case room <= 0:
+		s.pressure.Store(int32(consensus.Full))
+	default:
+		s.pressure.Store(int32(consensus.Roomy))
+	}
 	if s.ballasted && free < min(reserve/2, ballastBytes) {
 		s.ballasted = s.fs.Remove(s.ballast()) != nil
 	} else if !s.ballasted && room > 0 {
@@ -87,6 +97,9 @@ func (s *Space) Run(ctx context.Context) {
 
 // Free returns the disk's free bytes.
 func (s *Space) Free() int64 { return s.free.Load() }
+
+// Pressure says how full the disk is.
+func (s *Space) Pressure() consensus.Pressure { return consensus.Pressure(s.pressure.Load()) }
 
 // Take counts a write against the room that is left, or refuses it.
 func (s *Space) Take(bytes int) error {

@@ -51,7 +51,9 @@ type heardReader struct{ c *Conn }
 
 func (r heardReader) Read(p []byte) (int, error) {
 	n, err := r.c.nc.Read(p)
-	r.c.heard.Store(true)
+	if n > 0 {
+		r.c.heard.Store(true)
+	}
 	return n, err
 }
 
@@ -177,12 +179,13 @@ func (c *Conn) readPrefix() (prefix, error) {
 	return p, p.check(c.server != nil && c.server.Peers)
 }
 
-// readMessage reads a frame's header and body into buf, which has their length.
-func (c *Conn) readMessage(p prefix, buf []byte) (Message, error) {
-	_, err := io.ReadFull(c.in, buf)
-	return Message{Header: buf[:p.headerBytes:p.headerBytes], Body: buf[p.headerBytes:len(buf):len(buf)]}, err
+// message splits a frame's bytes into its header and body.
+func (p prefix) message(buf []byte) Message {
+	return Message{Header: buf[:p.headerBytes:p.headerBytes], Body: buf[p.headerBytes:len(buf):len(buf)]}
 }
 
 func (c *Conn) readFresh(p prefix) (Message, error) {
-	return c.readMessage(p, make([]byte, p.headerBytes+p.bodyBytes))
+	buf := make([]byte, p.headerBytes+p.bodyBytes)
+	_, err := io.ReadFull(c.in, buf)
+	return p.message(buf), err
 }

@@ -75,6 +75,8 @@ func (p prefix) check(fromPeer bool) error {
 		maxHeader, maxBody = maxRequestHeaderBytes, MaxBodyBytes
 		if fromPeer && p.op == Op_OP_INSTALL {
 			maxBody = MaxSnapshotBytes
+		} else if !fromPeer && p.op != Op_OP_PRODUCE {
+			maxBody = 0
 		}
 	case kindReply, kindPush, kindError:
 		maxHeader, maxBody = maxReplyHeaderBytes, MaxBodyBytes

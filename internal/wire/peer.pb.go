@@ -392,6 +392,7 @@ type HeartbeatResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Terms         []uint64               `protobuf:"varint,1,rep,packed,name=terms,proto3" json:"terms,omitempty"` // one for each beat; 0 where the replica did not answer
 	Leaving       bool                   `protobuf:"varint,2,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Full          bool                   `protobuf:"varint,3,opt,name=full,proto3" json:"full,omitempty"` // its disk has no room for writes
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +437,13 @@ func (x *HeartbeatResponse) GetTerms() []uint64 {
 func (x *HeartbeatResponse) GetLeaving() bool {
 	if x != nil {
 		return x.Leaving
+	}
+	return false
+}
+
+func (x *HeartbeatResponse) GetFull() bool {
+	if x != nil {
+		return x.Full
 	}
 	return false
 }
@@ -1548,10 +1556,11 @@ const file_peer_proto_rawDesc = "" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12!\n" +
 	"\fcommit_index\x18\x03 \x01(\x04R\vcommitIndex\x12\x1f\n" +
 	"\vcommit_term\x18\x04 \x01(\x04R\n" +
-	"commitTerm\"C\n" +
+	"commitTerm\"W\n" +
 	"\x11HeartbeatResponse\x12\x14\n" +
 	"\x05terms\x18\x01 \x03(\x04R\x05terms\x12\x18\n" +
-	"\aleaving\x18\x02 \x01(\bR\aleaving\"\xb9\x01\n" +
+	"\aleaving\x18\x02 \x01(\bR\aleaving\x12\x12\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xb9\x01\n" +
 	"\vVoteRequest\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12\x1d\n" +

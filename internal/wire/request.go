@@ -45,6 +45,15 @@ type Response struct {
 // Conn returns the connection that the request came by.
 func (r *Request) Conn() *Conn { return r.conn }
 
+// Decode parses the header and lets go of it, so that a request that stays open holds only what it has use for.
+func (r *Request) Decode(into proto.Message) error {
+	err := r.Message.Decode(into)
+	if r.Header = nil; len(r.Body) == 0 {
+		r.Body = nil
+	}
+	return err
+}
+
 // Reply ends the request with err or, if that is nil, with resp. It does not block.
 func (r *Request) Reply(resp Response, err error) {
 	r.releaseBudget()

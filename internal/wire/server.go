@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 
@@ -18,9 +19,12 @@ const (
 	maxConnections  = 10_000
 	maxOpenRequests = 32_768  // on one connection
 	maxUnsentBytes  = 1 << 20 // a caller that reads no replies is not read from
-	// A frame that holds memory must arrive at this rate or better, after a grace period.
-	minBytesPerSecond = 16 << 10
-	frameGrace        = 10 * time.Second
+
+	// A frame that takes longer than this to arrive makes way for others.
+	slowFrame = 250 * time.Millisecond
+	// And in each window it must bring so many bytes.
+	frameWindow      = 5 * time.Second
+	frameWindowBytes = 8 << 10
 )
 
 // Server answers requests. Set its fields before Serve.
@@ -41,10 +45,13 @@ type Server struct {
 type Budget struct {
 	sem   *semaphore.Weighted
 	bytes int64
+	slow  *Budget // as much again, for frames that arrive slowly
 }
 
 // NewBudget returns a budget of so many bytes.
-func NewBudget(bytes int64) *Budget { return &Budget{semaphore.NewWeighted(bytes), bytes} }
+func NewBudget(bytes int64) *Budget {
+	return &Budget{semaphore.NewWeighted(bytes), bytes, &Budget{sem: semaphore.NewWeighted(bytes), bytes: bytes}}
+}
 
 // Acquire waits for n bytes, or for the whole budget if that is smaller.
 func (b *Budget) Acquire(ctx context.Context, n int) error {
@@ -133,7 +140,7 @@ func (c *Conn) readRequests() error {
 	}
 }
 
-func (c *Conn) readRequest(p prefix, r *Request) (err error) {
+func (c *Conn) readRequest(p prefix, r *Request) error {
 	n := int(p.headerBytes + p.bodyBytes)
 	// A length alone, which costs a caller nothing, reserves no memory.
 	if _, err := c.in.Peek(min(n, readBufferBytes)); err != nil {
@@ -142,17 +149,41 @@ func (c *Conn) readRequest(p prefix, r *Request) (err error) {
 	if err := c.admit(r, n, p.bodyBytes > 0); err != nil {
 		return err
 	}
-	if n > readBufferBytes {
-		_ = c.nc.SetReadDeadline(time.Now().Add(frameGrace + time.Duration(n/minBytesPerSecond)*time.Second))
-		defer func() { _ = c.nc.SetReadDeadline(time.Time{}) }()
-	}
+	var buf []byte
 	if c.server.Peers && p.op == Op_OP_APPEND {
 		r.pooled = bufpool.Get(n)
-		r.Message, err = c.readMessage(p, r.pooled)
+		buf = r.pooled
 	} else {
-		r.Message, err = c.readFresh(p)
+		buf = make([]byte, n)
 	}
-	return err
+	r.Message = p.message(buf)
+	if n <= readBufferBytes {
+		_, err := io.ReadFull(c.in, buf)
+		return err
+	}
+	return c.readLarge(r, buf)
+}
+
+// readLarge keeps a thin line, or a length that is a lie, from holding the memory that other callers wait for.
+func (c *Conn) readLarge(r *Request, rest []byte) error {
+	defer func() { _ = c.nc.SetReadDeadline(time.Time{}) }()
+	for waits, left := 1, len(rest); ; waits++ {
+		_ = c.nc.SetReadDeadline(time.Now().Add(slowFrame))
+		n, err := io.ReadFull(c.in, rest)
+		if rest = rest[n:]; !errors.Is(err, os.ErrDeadlineExceeded) {
+			return err
+		}
+		if b := r.budget; b != nil && b.slow != nil && b.slow.sem.TryAcquire(min(int64(r.held), b.bytes)) {
+			b.Release(r.held)
+			r.budget = b.slow
+		}
+		if waits%int(frameWindow/slowFrame) == 0 {
+			if left-len(rest) < frameWindowBytes {
+				return Errorf(Code_CODE_UNAVAILABLE, "the frame stopped arriving, %d bytes short of its length", len(rest))
+			}
+			left = len(rest)
+		}
+	}
 }
 
 // admit holds the reader back until there is room for a request of n bytes.

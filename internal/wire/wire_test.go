@@ -217,6 +217,27 @@ func TestBudgetHoldsBodiesBackUntilReplies(t *testing.T) {
 	echo(second)
 }
 
+func TestALyingLengthDoesNotHoldUpOtherWriters(t *testing.T) {
+	budget := NewBudget(1 << 20)
+	address, _ := serve(t, &Server{Budget: func(Op) *Budget { return budget }, Handle: echo})
+	liar, err := (&net.Dialer{}).DialContext(t.Context(), "tcp", address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer liar.Close()
+	_, _ = liar.Write(append(bytes.Clone(greeting), frame(prefix{kind: kindRequest, id: 1, op: Op_OP_PRODUCE, bodyBytes: 1 << 20}, strings.Repeat("x", 20<<10))...))
+	for budget.slow.sem.TryAcquire(1) {
+		budget.slow.Release(1)
+		time.Sleep(time.Millisecond)
+	}
+	if _, err := dial(t, address, &Hello{}).Do(t.Context(), Op_OP_PRODUCE, nil, nil, make([]byte, 1<<20)); err != nil {
+		t.Fatal(err)
+	}
+	if budget.slow.sem.TryAcquire(1) {
+		t.Error("the honest write got through only once the liar was gone")
+	}
+}
+
 func frame(p prefix, rest string) []byte {
 	b := make([]byte, prefixBytes)
 	p.put(b)
@@ -240,6 +261,7 @@ func TestBadBytesGetAnErrorAndDisturbNoOne(t *testing.T) {
 		"lying body":        {greeted(prefix{kind: kindRequest, id: 1, bodyBytes: 1<<32 - 1}), "the limits are"},
 		"lying header":      {greeted(prefix{kind: kindRequest, id: 1, headerBytes: 1 << 30}), "the limits are"},
 		"a peer's frame":    {greeted(prefix{kind: kindRequest, id: 1, op: Op_OP_INSTALL, bodyBytes: MaxSnapshotBytes}), "the limits are"},
+		"needless body":     {greeted(prefix{kind: kindRequest, id: 1, op: Op_OP_SUBSCRIBE, bodyBytes: 1}), "the limits are"},
 		"ping with a body":  {greeted(prefix{kind: kindPing, bodyBytes: 1}), "the limits are"},
 		"unknown kind":      {greeted(prefix{kind: 99}), "unknown kind"},
 		"reply from caller": {greeted(prefix{kind: kindReply, headerBytes: maxReplyHeaderBytes}), "may not send"},
