@@ -131,7 +131,7 @@ func (n *Node) config(b *boot) node.Config {
 		}
 	}
 	if n.Disk != nil {
-		cfg.FS = n.Disk.Mount()
+		cfg.FS = thinFS{n.Disk.Mount()}
 	}
 	if c.options.Configure != nil {
 		c.options.Configure(&cfg)
@@ -202,9 +202,10 @@ func (n *Node) Move() {
 // Wipe gives a node that is down an empty disk.
 func (n *Node) Wipe() {
 	t := n.cluster.t
-	n.Data = t.TempDir()
 	if n.cluster.options.Crashable {
-		n.Disk, n.Data = crashfs.New(n.seed, n.Data), "/data"
+		n.Disk, n.Data = crashfs.New(n.seed, memoryDir(t)), "/data"
+	} else {
+		n.Data = t.TempDir()
 	}
 	t.Cleanup(n.Kill) // it runs before the folder is removed
 }

@@ -40,7 +40,7 @@ func (w *Network) relay(dialler, listener end) {
 	defer context.AfterFunc(listener.ctx, reset)()
 	var reading, delivering sync.WaitGroup
 	carry := func(from, to end, back bool) {
-		queue := make(chan parcel, queuedFrames)
+		queue := make(chan *parcel, queuedFrames)
 		reading.Go(func() {
 			defer close(queue)
 			w.readFrames(ctx, from.conn, Frame{From: from.node, To: to.node, Back: back}, queue)
@@ -62,7 +62,7 @@ func (w *Network) relay(dialler, listener end) {
 	reading.Wait()
 }
 
-func (w *Network) readFrames(ctx context.Context, conn net.Conn, frame Frame, queue chan<- parcel) {
+func (w *Network) readFrames(ctx context.Context, conn net.Conn, frame Frame, queue chan<- *parcel) {
 	in := bufio.NewReader(conn)
 	for lead := prefaceBytes; ; lead = 0 {
 		start, err := in.Peek(lead + prefixBytes)
@@ -80,7 +80,7 @@ func (w *Network) readFrames(ctx context.Context, conn net.Conn, frame Frame, qu
 		frame.Header, frame.Body = raw[headerAt:bodyAt], raw[bodyAt:]
 		w.show(frame)
 		select {
-		case queue <- parcel{frame, raw}:
+		case queue <- &parcel{frame, raw}:
 		case <-ctx.Done():
 			return
 		}
@@ -88,7 +88,7 @@ func (w *Network) readFrames(ctx context.Context, conn net.Conn, frame Frame, qu
 }
 
 // deliver passes on one direction's frames and then its hang-up. It reports false if the connection is to be reset.
-func (w *Network) deliver(ctx context.Context, from, to end, queue <-chan parcel) bool {
+func (w *Network) deliver(ctx context.Context, from, to end, queue <-chan *parcel) bool {
 	lost := false
 	for p := range queue {
 		if lost {

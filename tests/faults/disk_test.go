@@ -104,20 +104,20 @@ func TestFullDiskRefusesWritesUntilATopicIsDeleted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := begin(t, setup{})
-			_, err := r.Client().CreateTopic(r.patience(), client.TopicSpec{Name: "ballast"})
+			_, err := r.Client().CreateTopic(r.patience(), client.TopicSpec{Name: "spare"})
 			r.must(err)
 			for range 4 {
-				_, err = r.Client().Send(r.patience(), "ballast", client.Message{Value: make([]byte, 1<<20)})
+				_, err = r.Client().Send(r.patience(), "spare", client.Message{Value: make([]byte, 1<<20)})
 				r.must(err)
 			}
-			_, err = r.Client().Verify(r.patience(), "ballast", 0) // it waits for every replica
+			_, err = r.Client().Verify(r.patience(), "spare", 0) // it waits for every replica
 			r.must(err)
 			r.leaveFree(free)
 			r.requireFull()
 			clustertest.PowerCut(r.Nodes...)
 			r.revive()
 			r.requireFull()
-			r.must(r.Client().DeleteTopic(r.patience(), "ballast"))
+			r.must(r.Client().DeleteTopic(r.patience(), "spare"))
 			r.finish()
 		})
 	}

@@ -117,3 +117,14 @@ func (r *run) poll(ctx context.Context, check func(context.Context) error) error
 }
 
 func nodes(list ...*clustertest.Node) []*clustertest.Node { return list }
+
+// everyStepOfEachPart sweeps the databases and the topics' folders in turn. Counted together,
+// their steps would interleave differently each time, and some would be missed.
+func everyStepOfEachPart(t *testing.T, inFolders []crashfs.Kind, round func(t *testing.T, f *fuse, within string)) {
+	t.Parallel()
+	for within, kinds := range map[string][]crashfs.Kind{".db": {crashfs.Commit}, "topics": inFolders} {
+		t.Run("in "+within, func(t *testing.T) {
+			everyStep(t, kinds, func(t *testing.T, f *fuse) { round(t, f, within) })
+		})
+	}
+}

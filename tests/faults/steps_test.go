@@ -18,13 +18,13 @@ func TestPowerCutAtEveryStepOfAVote(t *testing.T) {
 	// Of two replicas with the same log, the one that is listed first campaigns.
 	for place, role := range []string{"candidate", "voter"} {
 		t.Run(role, func(t *testing.T) {
-			everyStep(t, []crashfs.Kind{crashfs.Commit, crashfs.Sync}, func(t *testing.T, f *fuse) {
+			everyStepOfEachPart(t, []crashfs.Kind{crashfs.Write, crashfs.Sync}, func(t *testing.T, f *fuse, within string) {
 				r := open(t, setup{})
 				old, b, _ := r.roles()
 				state, err := b.Describe(r.patience(), topic, 0)
 				r.must(err)
 				rest := slices.DeleteFunc(state.Replicas, func(replica *wire.ReplicaState) bool { return replica.Node == old.Name })
-				f.during(nodes(r.Named(rest[place].Node)), nil, "", func(ctx context.Context) error {
+				f.during(nodes(r.Named(rest[place].Node)), nil, within, func(ctx context.Context) error {
 					old.Kill()
 					return r.poll(ctx, func(ctx context.Context) error { return b.InSync(ctx, topic, 0) })
 				})
@@ -110,12 +110,12 @@ func TestPowerCutAtEveryStepOfAnInstall(t *testing.T) {
 }
 
 func TestPowerCutAtEveryStepOfCreatingATopic(t *testing.T) {
-	everyStep(t, []crashfs.Kind{crashfs.Commit, crashfs.Mkdir, crashfs.Rename}, func(t *testing.T, f *fuse) {
+	everyStepOfEachPart(t, []crashfs.Kind{crashfs.Mkdir, crashfs.Rename}, func(t *testing.T, f *fuse, within string) {
 		r := unstarted(t, setup{})
 		r.revive()
 		r.AwaitHealthy()
 		spec, created := client.TopicSpec{Name: topic}, false
-		f.during(r.Nodes, r.Nodes, "", func(ctx context.Context) error {
+		f.during(r.Nodes, r.Nodes, within, func(ctx context.Context) error {
 			_, err := r.Client().CreateTopic(ctx, spec)
 			created = err == nil
 			return err
