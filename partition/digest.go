@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -39,8 +40,8 @@ func (p *Partition) Digest(ctx context.Context, start, end int64) (*wire.Replica
 		offset = run.Next
 		run.Release()
 	}
-	if problem := p.Status().Problem; problem != "" {
-		return nil, errors.New(problem)
+	if status := p.Status(); status.Fenced {
+		return nil, errors.New(status.Problem)
 	}
 	return d, ctx.Err()
 }
@@ -49,20 +50,19 @@ func (p *Partition) Digest(ctx context.Context, start, end int64) (*wire.Replica
 func (p *Partition) settled(ctx context.Context, end int64) (view, error) {
 	progress, since := int64(-1), time.Now()
 	for {
-		v := p.view(false)
-		if v.log != nil && v.End >= end && v.compacted() {
+		v, status := p.view(false), p.Status()
+		running := status.Problem == "" && v.log != nil
+		switch {
+		case running && v.End >= end && v.compacted():
 			return v, nil
-		}
-		if problem := p.Status().Problem; problem != "" {
-			return v, errors.New(problem)
-		}
-		if p.cramped() {
+		case status.Fenced:
+			return v, errors.New(status.Problem)
+		case p.cramped():
 			return v, errors.New("it has no room to compact")
-		}
-		if v.End != progress || v.End >= end {
+		case running && (v.End != progress || v.End >= end):
 			progress, since = v.End, time.Now()
-		} else if time.Since(since) > digestPatience {
-			return v, fmt.Errorf("it ends at offset %d, not %d, and is not catching up", v.End, end)
+		case time.Since(since) > digestPatience:
+			return v, errors.New(cmp.Or(status.Problem, fmt.Sprintf("it ends at offset %d, not %d, and is not catching up", v.End, end)))
 		}
 		p.clean()
 		select {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,8 @@ import (
 const (
 	minRestartPause = 10 * time.Millisecond
 	maxRestartPause = 5 * time.Second
+
+	fenced = "fenced: "
 )
 
 // GroupConfig describes this node's replica of a group.
@@ -101,7 +104,7 @@ func (g *Group) stopped(cause error) {
 	}
 	for _, fatal := range []error{raftlog.ErrDamaged, raftlog.ErrSyncFailed, raftlog.ErrNewerFormat} {
 		if errors.Is(cause, fatal) {
-			g.problem.Store(new(fmt.Sprintf("fenced: %v", cause)))
+			g.problem.Store(new(fenced + cause.Error()))
 			g.log.Error("replica is fenced", "cause", cause)
 			return
 		}
@@ -196,6 +199,7 @@ func (g *Group) Leader() uint64 {
 // Status is a replica's view of its group.
 type Status struct {
 	Problem string // why the replica is not running
+	Fenced  bool
 	Term    uint64
 	Leading bool     // and past its barrier
 	InSync  []uint64 // from a leader: the disks of the voters that keep up, its own included
@@ -206,7 +210,7 @@ func (g *Group) Status() Status {
 	i := g.running()
 	if i == nil {
 		if problem := g.problem.Load(); problem != nil {
-			return Status{Problem: *problem}
+			return Status{Problem: *problem, Fenced: strings.HasPrefix(*problem, fenced)}
 		}
 		if i = g.current.Load(); i != nil {
 			return Status{Problem: fmt.Sprintf("stopping: %v", context.Cause(i.ctx))}

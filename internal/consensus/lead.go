@@ -147,7 +147,9 @@ func (l *Lead) configured() {
 func (f *follower) noteAnswer(answered bool) {
 	f.lead.mu.Lock()
 	defer f.lead.mu.Unlock()
-	f.answering = answered
+	if f.answering = answered; !answered {
+		f.caughtUp = time.Time{}
+	}
 }
 
 // noteMatch records an append that began when the leader's log ended at last.

@@ -346,16 +346,18 @@ func TestFullDiskStopsCommitsButNotMembers(t *testing.T) {
 	a := member("a")
 	r.beat(a, 4)
 	n := r.coordinator()
-	// Nearly all of the disk goes to another's file.
-	const filler = 32 << 20
-	if err := vfs.WriteAtomic(n.Disk.Mount(), filepath.Join(n.Data, "filler"), make([]byte, filler)); err != nil {
-		t.Fatal(err)
+	// Nearly all of every disk goes to another's file. With room elsewhere, the coordinator would move there.
+	const filler = 16 << 20
+	for _, n := range r.Nodes {
+		if err := vfs.WriteAtomic(n.Disk.Mount(), filepath.Join(n.Data, "filler"), make([]byte, filler)); err != nil {
+			t.Fatal(err)
+		}
+		free, total, err := n.Disk.Mount().Space(n.Data)
+		if err != nil {
+			t.Fatal(err)
+		}
+		n.Disk.SetCapacity(total - free + 768<<10)
 	}
-	free, total, err := n.Disk.Mount().Space(n.Data)
-	if err != nil {
-		t.Fatal(err)
-	}
-	n.Disk.SetCapacity(total - free + 1<<20)
 	r.Await("a refusal", func(ctx context.Context) error {
 		if err := ask(ctx, n, wire.Op_OP_GROUP_COMMIT, r.commit(a, 0, 1), &wire.GroupCommitResponse{}); !wire.HasCode(err, wire.Code_CODE_DISK_FULL) {
 			return errors.Join(errors.New("the disk is not said to be full"), err)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -78,9 +79,9 @@ func (s *Space) writeBallast() error {
 	if err != nil {
 		return err
 	}
-	noise := make([]byte, ballastBytes)
-	_, _ = rand.Read(noise) // or a file system that compresses would set nothing aside
-	return errors.Join(f.WriteAt(0, noise), f.Close())
+	noise := make([]byte, 128<<10) // the most that a file system compresses at a time
+	_, _ = rand.Read(noise)
+	return errors.Join(f.WriteAt(0, slices.Repeat([][]byte{noise}, ballastBytes/len(noise))...), f.Close())
 }
 
 // Run keeps the figures fresh until ctx ends.

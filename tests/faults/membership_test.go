@@ -134,10 +134,14 @@ func TestNodeOfAnotherClusterIsRefused(t *testing.T) {
 			if _, err := wire.Dial(r.patience(), nil, r.Nodes[0].RaftAddr(), conn.Remote()); !wire.HasCode(err, wire.Code_CODE_WRONG_CLUSTER) {
 				t.Errorf("the stranger's greeting got %v; want it refused", err)
 			}
-			other.AwaitHealthy()
+			// Clients could mistake one cluster for the other only if their names are the same.
+			other.AwaitStatus("the stranger's own view", func(s client.Status) bool {
+				return len(s.Nodes) == 1 && (len(s.Problems) > 0) == sameName && strings.Contains(strings.Join(s.Problems, ""), "another cluster") == sameName
+			})
 			if _, err := other.Client().DescribeTopic(r.patience(), topic); !errors.Is(err, client.ErrUnknownTopic) {
 				t.Errorf("asking the stranger about the topic gave %v; want it unknown", err)
 			}
+			stranger.Stop()
 			r.finish()
 		})
 	}
