@@ -88,6 +88,11 @@ func partitionStatus(s survey, nodes map[string]*wire.NodeState, resp *wire.Clus
 		}
 		for id, p := range topic.Partitions {
 			state, inSync := s.partition(id, p), 0
+			for _, r := range p.Replicas {
+				if cause := s.replicas[placement{p.Group, r.Disk}].GetStalled(); cause != "" {
+					details = append(details, fmt.Sprintf("%s/%d on %s cannot be compacted: %s", topic.Name, id, s.state.Node(r.Disk).Name, cause))
+				}
+			}
 			for _, r := range state.Replicas {
 				nodes[r.Node].Replicas += shown
 				if r.InSync {

@@ -79,6 +79,14 @@ func (s *subscriber) overtaken(ctx context.Context, start int64) error {
 	if !s.follow && !s.table {
 		start = min(start, s.goal)
 	}
+	if s.table && s.next < s.goal {
+		// A key's older value may have expired in favour of one that lies past the goal.
+		_, end, err := s.topic.locate(ctx, s.partition, End())
+		if err != nil {
+			return err
+		}
+		s.goal, s.end = end, max(s.end, end)
+	}
 	_, err := s.pass(ctx, Chunk{to: start, missed: true}, true)
 	return err
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -20,7 +18,7 @@ import (
 
 const (
 	spaceCheckBytes = 1 << 20
-	minCrampedPause = 5 * time.Second
+	minStallPause   = 5 * time.Second
 )
 
 // Compactor runs a node's compactions one at a time, within one budget of memory and one of speed.
@@ -47,7 +45,7 @@ func (c *Compactor) pacer(ctx context.Context) func(bytes int) error {
 		if unchecked += bytes; unchecked >= spaceCheckBytes {
 			unchecked = 0
 			if free, total, err := c.fs.Space(filepath.Dir(c.scratch)); err == nil && free < ReserveBytes(total)/2 {
-				return fmt.Errorf("compaction needs room for a copy of the records that it keeps: %w", syscall.ENOSPC)
+				return errors.New("there is no room for a copy of the records that it keeps")
 			}
 		}
 		return c.rate.WaitN(ctx, bytes)
@@ -57,19 +55,32 @@ func (c *Compactor) pacer(ctx context.Context) func(bytes int) error {
 // ReserveBytes is how much of a disk writers must leave free.
 func ReserveBytes(total int64) int64 { return min(total/20, 1<<30) }
 
-// cramped reports whether a compaction ran out of space too recently to try again.
-func (p *Partition) cramped() bool {
-	until := p.crampedUntil.Load()
-	return until != nil && time.Now().Before(*until)
+// stall is why the last compaction failed, and when the next may begin.
+type stall struct {
+	cause string
+	until time.Time
+}
+
+// Stalled says why this replica's last attempt to compact failed, or is empty.
+func (p *Partition) Stalled() string {
+	if s := p.stall.Load(); s != nil && !p.view(false).compacted() {
+		return s.cause
+	}
+	return ""
+}
+
+func (p *Partition) paused() bool {
+	s := p.stall.Load()
+	return s != nil && time.Now().Before(s.until)
 }
 
 // clean starts on whatever the log has decided and the segments do not yet show.
 func (p *Partition) clean() {
 	v := p.view(false)
-	if v.log == nil || v.Decisions == 0 {
+	if v.log == nil {
 		return
 	}
-	if !v.log.Expired(v.Start) && v.compacted() {
+	if v.log.Expire(v.Start); !v.log.Expired() && (v.compacted() || p.paused()) {
 		return
 	}
 	p.Maintain(&p.cleaning, func(ctx context.Context, upkeep consensus.Upkeep) error {
@@ -81,7 +92,7 @@ func (p *Partition) clean() {
 			}
 		}
 		v.log.Narrow(upkeep.OldestNeeded())
-		if err := v.log.Drop(v.Start); err != nil || v.compacted() || p.cramped() {
+		if err := v.log.Drop(); err != nil || v.compacted() || p.paused() {
 			return err
 		}
 		return p.compact(ctx)
@@ -108,14 +119,17 @@ func (p *Partition) compact(ctx context.Context) error {
 	keys := latest.New(c.fs, c.scratch, c.memoryBytes-c.memoryBytes/8) // the rest is for buffers
 	began := time.Now()
 	history, err := v.Compaction.run(rewrite, keys)
-	if errors.Is(err, syscall.ENOSPC) {
-		p.crampedUntil.Store(new(time.Now().Add(max(minCrampedPause, 10*time.Since(began)))))
-	}
-	if err == nil {
+	switch err = errors.Join(err, keys.Close()); {
+	case err == nil:
+		p.stall.Store(nil)
 		history.Forgotten = max(history.Forgotten, v.log.Snapshot().History.Forgotten)
 		err = rewrite.Commit(history)
+	case ctx.Err() == nil && !errors.Is(err, raftlog.ErrDamaged) && !errors.Is(err, raftlog.ErrSyncFailed):
+		// The log is as it was, so the replica can serve on.
+		p.stall.Store(&stall{err.Error(), time.Now().Add(max(minStallPause, 10*time.Since(began)))})
+		err = nil
 	}
-	return errors.Join(err, keys.Close(), rewrite.Close())
+	return errors.Join(err, rewrite.Close())
 }
 
 // run reads the segments twice: to find the last record of each key, and to copy those.

@@ -57,8 +57,8 @@ func (p *Partition) settled(ctx context.Context, end int64) (view, error) {
 			return v, nil
 		case status.Fenced:
 			return v, errors.New(status.Problem)
-		case p.cramped():
-			return v, errors.New("it has no room to compact")
+		case p.paused():
+			return v, fmt.Errorf("it cannot compact: %s", p.Stalled())
 		case running && (v.End != progress || v.End >= end):
 			progress, since = v.End, time.Now()
 		case time.Since(since) > digestPatience:

@@ -35,7 +35,7 @@ type Partition struct {
 	segmentBytes atomic.Int64
 
 	deciding, cleaning atomic.Bool
-	crampedUntil       atomic.Pointer[time.Time]
+	stall              atomic.Pointer[stall]
 
 	mu      sync.Mutex
 	log     *raftlog.Log

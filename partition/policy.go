@@ -123,10 +123,12 @@ func (m *memo) planCompaction(v view, policy catalog.Policy, now int64, d *decis
 	if err != nil {
 		return err
 	}
+	// With the two lags close together, each rewrite would make the next one due at once.
+	overdue := dirtyAge >= policy.MaxLag && dirtyAge-policy.MinLag >= policy.MaxLag/4
 	worthwhile := func(below int64) bool {
 		total := v.log.BytesBelow(below)
 		dirty := total - v.log.BytesBelow(clean)
-		return below > clean && (dirtyAge >= policy.MaxLag || (float64(dirty) >= policy.DirtyRatio*float64(total) &&
+		return below > clean && (overdue || (float64(dirty) >= policy.DirtyRatio*float64(total) &&
 			(dirty >= worthCompactingBytes || dirtyAge-policy.MinLag >= max(policy.MinLag, minDecisionGap))))
 	}
 	// Tombstones wait a quarter longer than they must, so that those of about one age go in one rewrite.
@@ -194,8 +196,8 @@ func (p *Partition) Compact(ctx context.Context, policy catalog.Policy) error {
 	}
 	v.term.Announce()
 	for !v.compacted() {
-		if p.cramped() {
-			return wire.Errorf(wire.Code_CODE_INVALID, "the leader of %s has no room for a copy of the records that compaction keeps; free some space, and it carries on", p.cfg.Group.Name)
+		if p.paused() {
+			return wire.Errorf(wire.Code_CODE_INVALID, "the leader of %s cannot compact, and will try again by itself: %s", p.cfg.Group.Name, p.Stalled())
 		}
 		p.clean()
 		select {

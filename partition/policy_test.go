@@ -48,7 +48,7 @@ func (n *node) pass(millis int64, policy catalog.Policy) view {
 	check(n.t, err)
 	n.waitFor("the cleaning", func() bool {
 		n.Tend(nil)
-		return v.compacted() && !v.log.Expired(v.Start) && !n.cleaning.Load()
+		return v.compacted() && !v.log.Expired() && !n.cleaning.Load()
 	})
 	return v
 }
@@ -114,6 +114,43 @@ func TestRetentionBySizeKeepsAtLeastThatMuch(t *testing.T) {
 	}
 }
 
+func TestTicksDoNotCountAsData(t *testing.T) {
+	n, policy := newLeader(t), keepAll
+	policy.Retention, policy.RetentionBytes = 1000*hour, 1000
+	n.write("a=1")
+	for range 20 {
+		n.pass(hour, policy)
+	}
+	n.write("a=2")
+	n.pass(hour, policy)
+	n.wantRecords("0:a=1", "1:a=2")
+}
+
+func TestAQuietTopicIsCompactedToItsEnd(t *testing.T) {
+	n := newLeader(t)
+	n.write(slices.Repeat([]string{"a=1"}, 1000)...)
+	n.pass(hour/2, table)
+	n.write(slices.Repeat([]string{"a=2"}, 100)...)
+	check(t, n.Hold(t.Context(), 7, 1000))
+	n.pass(3*hour, table)
+	check(t, n.Hold(t.Context(), 7, -1))
+	n.pass(hour, table)
+	n.wantRecords("1099:a=2")
+}
+
+func TestRewritesKeepNoRecordYoung(t *testing.T) {
+	n, policy := newLeader(t), keepAll
+	n.write("quiet=1")
+	for range 20 {
+		n.pass(500, keepAll)
+		n.write("hot=1")
+		check(t, n.Compact(t.Context(), table))
+	}
+	policy.Retention = 8000
+	n.pass(0, policy)
+	n.wantRecords("20:hot=1")
+}
+
 func TestCompactionKeepsItsLags(t *testing.T) {
 	n := newLeader(t)
 	n.write("a=1", "b=1", "c=1")
@@ -124,10 +161,10 @@ func TestCompactionKeepsItsLags(t *testing.T) {
 
 	eager := table
 	eager.MaxLag = hour
-	n.pass(2000, eager)
+	n.pass(hour/4+2000, eager)
 	n.wantRecords("2:c=1", "3:a=2", "4:b", "5:c=2")
 
-	n.pass(22*hour, eager)
+	n.pass(21*hour, eager)
 	n.wantRecords("3:a=2", "4:b", "5:c=2")
 	if v := n.pass(8*hour, table); v.log.Snapshot().History.Forgotten != 5 {
 		t.Errorf("the history is %+v", v.log.Snapshot().History)

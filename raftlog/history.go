@@ -27,11 +27,19 @@ func (l *Log) Active() Segment {
 	return l.segments[len(l.segments)-1].Segment
 }
 
-// Expired reports whether a closed segment holds nothing from start on.
-func (l *Log) Expired(start int64) bool {
+// Expire says that the deletion of the records below an offset has committed, and returns the highest such offset so far.
+func (l *Log) Expire(start int64) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return start > 0 && len(l.segments) > 1 && l.segments[0].End.Offset <= start
+	l.start = max(l.start, start)
+	return l.start
+}
+
+// Expired reports whether a closed segment holds only expired records.
+func (l *Log) Expired() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.start > 0 && len(l.segments) > 1 && l.segments[0].End.Offset <= l.start
 }
 
 // Narrow moves the window up to the snapshot's own segment, but not past the entry keep, so that more becomes history.
@@ -54,9 +62,9 @@ func (s Snapshot) history() []Segment {
 	return s.Segments[:n]
 }
 
-// Drop removes the segments of history that hold nothing from start on. It must not overlap a rewrite.
-func (l *Log) Drop(start int64) error {
-	s := l.Snapshot()
+// Drop removes the segments of history that hold only expired records. It must not overlap a rewrite.
+func (l *Log) Drop() error {
+	s, start := l.Snapshot(), l.Expire(0)
 	expired := s.history()
 	if n := slices.IndexFunc(expired, func(s Segment) bool { return s.End.Offset > start }); n >= 0 {
 		expired = expired[:n]

@@ -24,6 +24,9 @@ type Source func(n Name, from, to uint64) ([]byte, error)
 // Stage copies the segments of a peer's snapshot that this log lacks into files
 // beside its own, carrying on from an earlier attempt. The log stays in use.
 func (l *Log) Stage(s Snapshot, source Source) error {
+	if err := l.unstage(s); err != nil {
+		return err
+	}
 	for _, seg := range s.Segments {
 		var err error
 		if l.has(seg) {
@@ -36,6 +39,15 @@ func (l *Log) Stage(s Snapshot, source Source) error {
 		}
 	}
 	return nil
+}
+
+// unstage removes what earlier attempts copied of segments that the peer no longer has.
+func (l *Log) unstage(s Snapshot) error {
+	wanted := map[Name]bool{}
+	for _, seg := range s.Segments {
+		wanted[seg.Name] = true
+	}
+	return l.removeFiles(func(n Name, ext string) bool { return ext == stagedExt && !wanted[n] })
 }
 
 func (l *Log) has(want Segment) bool {

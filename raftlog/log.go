@@ -55,6 +55,7 @@ type Log struct {
 	tail     []tailEntry       // ends at last, and holds at least every entry after applied
 	applied  uint64
 	bytes    int64
+	start    int64 // the records below it have expired
 
 	active   vfs.File   // the last segment
 	rolled   []vfs.File // earlier segments that await a sync

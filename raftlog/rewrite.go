@@ -18,7 +18,7 @@ const (
 	// Small steps keep a rewrite from holding the processor or the disk for long at a time.
 	rewriteReadBytes = 128 << 10
 	rewriteSyncBytes = 1 << 20
-	// Entries are merged only if they were written this close together, which bounds how much younger their records look.
+	// Entries are merged only within one such step of the clock, so no number of rewrites makes a record look much younger.
 	mergeClockMillis = 1000
 )
 
@@ -35,7 +35,6 @@ type Rewrite struct {
 	index   sparseIndex
 	synced  int64
 	entry   Envelope // being filled, if its End is above its Base
-	opened  int64    // the clock of its first part
 	batches []byte
 }
 
@@ -122,16 +121,13 @@ func (r *Rewrite) add(env *Envelope, batches []byte, filter func([]byte, record.
 	if env.End == env.Base {
 		return nil
 	}
-	if len(r.batches) > 0 && (len(r.batches)+len(batches) > MaxEntryBytes/2 || len(r.batches) >= indexIntervalBytes || env.Clock-r.opened > mergeClockMillis) {
+	if len(r.batches) > 0 && (len(r.batches)+len(batches) > MaxEntryBytes/2 || len(r.batches) >= indexIntervalBytes || env.Clock/mergeClockMillis != r.entry.Clock/mergeClockMillis) {
 		if err := r.flush(); err != nil {
 			return err
 		}
 	}
 	if r.entry.End == r.entry.Base {
 		r.entry = Envelope{Base: env.Base, MaxTime: noTime}
-	}
-	if len(r.batches) == 0 {
-		r.opened = env.Clock
 	}
 	r.entry.Term, r.entry.End, r.entry.Clock, r.entry.Hash = env.Term, env.End, env.Clock, env.Hash
 	r.entry.Gaps += env.End - env.Base

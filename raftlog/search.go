@@ -105,23 +105,23 @@ func (l *Log) FindClock(clock, end int64) (offset int64, err error) {
 	return offset, err
 }
 
-// FindBytes returns the highest offset, at most end, from which the log still holds so many bytes; or 0.
+// FindBytes returns the highest offset, at most end, from which the entries with records still take so many bytes; or 0.
 func (l *Log) FindBytes(keep, end int64) (offset int64, err error) {
 	var in Segment
 	l.mu.Lock()
 	for i := len(l.segments) - 1; i >= 0 && keep > 0; i-- {
 		in = l.segments[i].Segment
-		keep -= in.End.Position
+		keep -= in.End.Bytes
 	}
 	l.mu.Unlock()
 	if keep > 0 || in.Base == 0 {
 		return 0, nil
 	}
-	position := -keep
+	spare := -keep
 	offset = in.BaseOffset
-	past := func(c Cursor) bool { return c.Index >= in.End.Index || (c.Index > in.Base && c.Position > position) }
+	past := func(c Cursor) bool { return c.Index >= in.End.Index || (c.Index > in.Base && c.Bytes > spare) }
 	err = l.search(past, func(f *found) (bool, error) {
-		if f.in != in.Name || f.before.Position > position {
+		if f.in != in.Name || f.before.Bytes > spare {
 			return true, nil
 		}
 		offset = f.Base
@@ -181,15 +181,15 @@ func (l *Log) gapsFrom(n Name) (gaps int64) {
 	return gaps
 }
 
-// BytesBelow estimates, without reading, how much of the log lies below an offset.
+// BytesBelow estimates, without reading, the size of the records below an offset that is past all gaps.
 func (l *Log) BytesBelow(offset int64) (bytes int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, s := range l.segments {
 		if s.End.Offset <= offset {
-			bytes += s.End.Position
-		} else if s.BaseOffset < offset {
-			bytes += int64(float64(s.End.Position) * float64(offset-s.BaseOffset) / float64(s.End.Offset-s.BaseOffset))
+			bytes += s.End.Bytes
+		} else if below := offset - s.BaseOffset - s.End.Gaps; below > 0 {
+			bytes += int64(float64(s.End.Bytes) * float64(below) / float64(s.End.Offset-s.BaseOffset-s.End.Gaps))
 		}
 	}
 	return bytes

@@ -36,6 +36,7 @@ type Cursor struct {
 	MaxTime  int64  // the latest timestamp earlier in the segment
 	Clock    int64  // the log clock of the last entry earlier in the segment
 	Gaps     int64  // the offsets earlier in the segment that have no record
+	Bytes    int64  // of the entries earlier in the segment that have records
 	Sum      uint32 // a checksum of the earlier entries' checksums
 }
 
@@ -55,6 +56,9 @@ func (c Cursor) after(e *raft.Log, head []byte) (Cursor, error) {
 		}
 		c.Offset, c.MaxTime = env.End, max(c.MaxTime, env.MaxTime)
 		c.Clock, c.Gaps = max(c.Clock, env.Clock), c.Gaps+env.Gaps
+	}
+	if len(e.Extensions) > 0 {
+		c.Bytes += entryBytes(head)
 	}
 	c.Index++
 	c.Position += entryBytes(head)

@@ -143,10 +143,10 @@ func (s Settings) get(key string) string {
 	if value, ok := s[key]; ok {
 		return value
 	}
-	// A maximum lag that the user has set outranks a minimum that they have not.
+	// A maximum lag that the user has set outranks a minimum that they have not, and leaves time between rewrites.
 	if key == settingMinLag {
 		initial, _ := strconv.ParseInt(settings[key].initial, 10, 64)
-		return strconv.FormatInt(min(initial, s.number(settingMaxLag)), 10)
+		return strconv.FormatInt(min(initial, s.number(settingMaxLag)/2), 10)
 	}
 	return settings[key].initial
 }

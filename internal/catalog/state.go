@@ -45,6 +45,7 @@ type Topic struct {
 	Name       string      `json:"name"`
 	Settings   Settings    `json:"settings"`
 	Partitions []Partition `json:"partitions"`
+	Grown      bool        `json:"grown,omitempty"` // partitions were added, so a key may have records in two
 }
 
 // Partition is one Raft group.

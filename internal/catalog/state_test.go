@@ -54,7 +54,7 @@ func TestSettingsThatDependOnEachOther(t *testing.T) {
 		t.Errorf("by default the policy is %+v", p)
 	}
 	s, err := Settings{}.Change(map[string]string{settingPolicy: "delete, compact", settingRetention: "5", settingMaxLag: "1000"}, nil)
-	if p := s.Policy(); err != nil || !p.Compact || p.Retention != 5 || p.MinLag != 1000 || s[settingPolicy] != "compact,delete" {
+	if p := s.Policy(); err != nil || !p.Compact || p.Retention != 5 || p.MinLag != 500 || s[settingPolicy] != "compact,delete" {
 		t.Fatalf("%+v, %v", p, err)
 	}
 	for key, value := range map[string]string{settingPolicy: "compact", settingMinLag: "1001"} {

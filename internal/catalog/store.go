@@ -212,6 +212,8 @@ func (s *store) Snapshot() raftlog.Snapshot {
 	return s.snapshot
 }
 
+func (*store) Expire(int64) int64 { return 0 }
+
 func (s *store) Pin() (raftlog.Snapshot, func() error) {
 	return s.Snapshot(), func() error { return nil }
 }

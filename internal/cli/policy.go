@@ -67,11 +67,8 @@ func (p policy) expiries(old policy) (records []string) {
 // losses names what p deletes and old did not.
 func (p policy) losses(old policy) []string {
 	losses := p.expiries(old)
-	switch {
-	case len(losses) > 0 && p.compact:
+	if len(losses) > 0 && p.compact {
 		losses = append(losses, "with them, the last value of a key that has been quiet that long")
-	case len(losses) == 0 && p.delete && !old.delete:
-		losses = append(losses, "records past a limit of age or size, once one is set")
 	}
 	if p.compact && !old.compact {
 		losses = append(losses, "every record but the latest of its key, and every key whose latest value is null")

@@ -49,6 +49,7 @@ type Store interface {
 	LoadHistory(n raftlog.Name, from, to uint64, maxBytes int) (raftlog.Run, error)
 
 	Snapshot() raftlog.Snapshot
+	Expire(start int64) int64
 	Pin() (s raftlog.Snapshot, release func() error)
 	Unsnapshotted() (entries uint64, bytes int64)
 	SaveSnapshot(s raftlog.Snapshot, keep uint64) error

@@ -36,7 +36,7 @@ func (f *follower) beat(now bool, done func(ok bool)) {
 		return
 	}
 	commit := l.i.applied.Load()
-	message := &wire.Heartbeat{Route: l.i.route(f.Replica), Term: l.Term, CommitIndex: commit.Index, CommitTerm: commit.Term}
+	message := &wire.Heartbeat{Route: l.i.route(f.Replica), Term: l.Term, CommitIndex: commit.Index, CommitTerm: commit.Term, Start: l.i.store.Expire(0)}
 	answer := func(term uint64) {
 		if term > l.Term {
 			l.stepDown(term)
@@ -100,6 +100,7 @@ func (h *Host) heartbeats(ctx context.Context, conn *wire.Conn, req *wire.Heartb
 		if i == nil {
 			continue
 		}
+		i.store.Expire(beat.Start)
 		request := &raft.AppendEntriesRequest{RPCHeader: header(sender(conn, beat.Route)), Term: beat.Term}
 		// The commit index goes in as the previous entry too, so Raft commits only what the request proves.
 		commit := raftlog.Point{Index: beat.CommitIndex, Term: beat.CommitTerm}

@@ -179,11 +179,11 @@ func (l *Lead) inSync(r Replica) bool {
 	return answering && (match >= l.i.applied.Load().Index || time.Since(caughtUp) < inSyncLag)
 }
 
-// oldestNeeded pins the window for followers that are catching up, who would otherwise chase it for ever.
+// oldestNeeded pins the window for followers that are catching up, who would otherwise chase it for ever. One without room is not catching up.
 func (l *Lead) oldestNeeded() uint64 {
 	oldest := uint64(math.MaxUint64)
 	for _, server := range l.i.servers() {
-		if match, _, answering := l.progress(replicaOf(server.ID)); answering {
+		if match, _, answering := l.progress(replicaOf(server.ID)); answering && !l.i.host.peer(replicaOf(server.ID).Disk).full.Load() {
 			oldest = min(oldest, match+1)
 		}
 	}

@@ -127,6 +127,18 @@ func TestAlterKeepsWhatIsPlaced(t *testing.T) {
 	}
 }
 
+func TestCompactionAndAddedPartitionsExcludeEachOther(t *testing.T) {
+	compact := &wire.AlterTopicRequest{Id: idOf("t"), Set: map[string]string{"cleanup.policy": "compact"}}
+	add := &wire.AlterTopicRequest{Id: idOf("t"), Partitions: 2}
+	for _, order := range [][2]*wire.AlterTopicRequest{{compact, add}, {add, compact}} {
+		state := create(t, cluster("-"), "t", 1, 1)
+		state = commit(t, state)(planAlter(state, order[0], allUp))
+		if _, err := planAlter(state, order[1], allUp); !wire.HasCode(err, wire.Code_CODE_INVALID) {
+			t.Errorf("%v after %v gave %v", order[1], order[0], err)
+		}
+	}
+}
+
 func TestRefusalsAndRetries(t *testing.T) {
 	state := create(t, create(t, cluster("---"), "gone", 1, 0), "t", 4, 2)
 	state = commit(t, state)(planDelete(state, &wire.DeleteTopicRequest{Id: idOf("gone")}))

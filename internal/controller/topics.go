@@ -65,11 +65,14 @@ func planAlter(state *catalog.State, req *wire.AlterTopicRequest, up func(uint64
 		return nil, invalid("topic %s has %d partitions, and partitions can only be added", old.Name, hasPartitions)
 	case partitions > hasPartitions && (old.Settings.Compacts() || topic.Settings.Compacts()):
 		return nil, invalid("topic %s is compacted, and more partitions would move keys away from their old values and tombstones; copy it to a new topic instead", old.Name)
+	case old.Grown && topic.Settings.Compacts():
+		return nil, invalid("topic %s has had partitions added, so a tombstone could miss its key's older values; copy it to a new compacted topic instead", old.Name)
 	case replicas < hasReplicas:
 		return nil, invalid("topic %s has %d replicas, and replicas can only be added", old.Name, hasReplicas)
 	case partitions == hasPartitions && replicas == hasReplicas && maps.Equal(topic.Settings, old.Settings):
 		return nil, nil
 	}
+	topic.Grown = old.Grown || partitions > hasPartitions
 	return grow(state, &topic, partitions, replicas, up)
 }
 

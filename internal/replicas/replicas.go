@@ -180,6 +180,7 @@ func (s *Set) Report(topic *catalog.TopicID) *wire.ReportResponse {
 			status := r.Status() // first, so that a leader's end is from after its barrier
 			start, end, bytes := r.Size()
 			add(group, status, start, end, bytes)
+			report.Replicas[len(report.Replicas)-1].Stalled = r.Stalled()
 		}
 	}
 	return report

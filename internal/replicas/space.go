@@ -102,9 +102,10 @@ func (s *Space) Free() int64 { return s.free.Load() }
 // Pressure says how full the disk is.
 func (s *Space) Pressure() consensus.Pressure { return consensus.Pressure(s.pressure.Load()) }
 
-// Take counts a write against the room that is left, or refuses it.
+// Take counts a write against the room that is left, or refuses it. The last one may
+// overdraw, so that writes are refused exactly when the disk is said to be full.
 func (s *Space) Take(bytes int) error {
-	if s.room.Add(-int64(bytes)) <= 0 {
+	if s.room.Add(-int64(bytes))+int64(bytes) <= 0 {
 		return wire.Errorf(wire.Code_CODE_DISK_FULL, "the leader's disk is nearly full; delete a topic or free some space, and writes resume")
 	}
 	return nil

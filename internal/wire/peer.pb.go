@@ -326,6 +326,7 @@ type Heartbeat struct {
 	Term          uint64                 `protobuf:"varint,2,opt,name=term,proto3" json:"term,omitempty"`
 	CommitIndex   uint64                 `protobuf:"varint,3,opt,name=commit_index,json=commitIndex,proto3" json:"commit_index,omitempty"` // counts only where the log holds this index in this term
 	CommitTerm    uint64                 `protobuf:"varint,4,opt,name=commit_term,json=commitTerm,proto3" json:"commit_term,omitempty"`
+	Start         int64                  `protobuf:"varint,5,opt,name=start,proto3" json:"start,omitempty"` // the committed start, for a follower that has no room for the entries that lead up to it
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,6 +385,13 @@ func (x *Heartbeat) GetCommitIndex() uint64 {
 func (x *Heartbeat) GetCommitTerm() uint64 {
 	if x != nil {
 		return x.CommitTerm
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetStart() int64 {
+	if x != nil {
+		return x.Start
 	}
 	return 0
 }
@@ -1175,6 +1183,7 @@ type ReplicaReport struct {
 	Start         int64                  `protobuf:"varint,6,opt,name=start,proto3" json:"start,omitempty"`
 	End           int64                  `protobuf:"varint,7,opt,name=end,proto3" json:"end,omitempty"`
 	Bytes         int64                  `protobuf:"varint,8,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Stalled       string                 `protobuf:"bytes,9,opt,name=stalled,proto3" json:"stalled,omitempty"` // why it cannot compact
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1263,6 +1272,13 @@ func (x *ReplicaReport) GetBytes() int64 {
 		return x.Bytes
 	}
 	return 0
+}
+
+func (x *ReplicaReport) GetStalled() string {
+	if x != nil {
+		return x.Stalled
+	}
+	return ""
 }
 
 // CatalogRevision answers every request that the catalog's leader serves.
@@ -1550,13 +1566,14 @@ const file_peer_proto_rawDesc = "" +
 	"\asuccess\x18\x03 \x01(\bR\asuccess\"7\n" +
 	"\n" +
 	"Heartbeats\x12)\n" +
-	"\x05beats\x18\x01 \x03(\v2\x13.millrace.HeartbeatR\x05beats\"\x8a\x01\n" +
+	"\x05beats\x18\x01 \x03(\v2\x13.millrace.HeartbeatR\x05beats\"\xa0\x01\n" +
 	"\tHeartbeat\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.millrace.RouteR\x05route\x12\x12\n" +
 	"\x04term\x18\x02 \x01(\x04R\x04term\x12!\n" +
 	"\fcommit_index\x18\x03 \x01(\x04R\vcommitIndex\x12\x1f\n" +
 	"\vcommit_term\x18\x04 \x01(\x04R\n" +
-	"commitTerm\"W\n" +
+	"commitTerm\x12\x14\n" +
+	"\x05start\x18\x05 \x01(\x03R\x05start\"W\n" +
 	"\x11HeartbeatResponse\x12\x14\n" +
 	"\x05terms\x18\x01 \x03(\x04R\x05terms\x12\x18\n" +
 	"\aleaving\x18\x02 \x01(\bR\aleaving\x12\x12\n" +
@@ -1617,7 +1634,7 @@ const file_peer_proto_rawDesc = "" +
 	"\breplicas\x18\x01 \x03(\v2\x17.millrace.ReplicaReportR\breplicas\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x02 \x01(\x03R\tfreeBytes\x12\x12\n" +
-	"\x04full\x18\x03 \x01(\bR\x04full\"\xc4\x01\n" +
+	"\x04full\x18\x03 \x01(\bR\x04full\"\xde\x01\n" +
 	"\rReplicaReport\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\x04R\x05group\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
@@ -1626,7 +1643,8 @@ const file_peer_proto_rawDesc = "" +
 	"\ain_sync\x18\x05 \x03(\x06R\x06inSync\x12\x14\n" +
 	"\x05start\x18\x06 \x01(\x03R\x05start\x12\x10\n" +
 	"\x03end\x18\a \x01(\x03R\x03end\x12\x14\n" +
-	"\x05bytes\x18\b \x01(\x03R\x05bytes\"-\n" +
+	"\x05bytes\x18\b \x01(\x03R\x05bytes\x12\x18\n" +
+	"\astalled\x18\t \x01(\tR\astalled\"-\n" +
 	"\x0fCatalogRevision\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\"\x1a\n" +
 	"\x18CreateGroupsTopicRequest\"\xe6\x03\n" +

@@ -32,6 +32,32 @@ func TestOneFullDiskStopsNoWritesAndKeepsSomeReserve(t *testing.T) {
 	r.finish()
 }
 
+func TestATrimFreesAFollowerThatHasNoRoomToHearOfIt(t *testing.T) {
+	r := begin(t, setup{})
+	_, _, full := r.roles()
+	send := func(count int) (last client.Position) {
+		for range count {
+			var err error
+			last, err = r.Client().Send(r.patience(), "big", client.Message{Value: make([]byte, 512<<10)})
+			r.must(err)
+		}
+		return last
+	}
+	_, err := r.Client().CreateTopic(r.patience(), client.TopicSpec{Name: "big", Settings: map[string]string{"segment.bytes": "4096"}})
+	r.must(err)
+	send(16)
+	r.AwaitHealthy()
+	free, total, err := full.Disk.Mount().Space(full.Data)
+	r.must(err)
+	full.Disk.SetCapacity(total - free)
+	r.awaitProblem("full")
+	last := send(16) // more than the ballast makes room for
+	r.awaitProblem("not fully replicated")
+	_, err = r.Client().Trim(r.patience(), "big", 0, last.Offset)
+	r.must(err)
+	r.finish()
+}
+
 func TestAReplicaAddedBesideALostOneGetsItsVote(t *testing.T) {
 	r := begin(t, setup{})
 	_, lost, _ := r.roles()
