@@ -26,8 +26,9 @@ var changesTheDisk = []crashfs.Kind{
 
 // fuse cuts the power at one step of an operation.
 type fuse struct {
-	t    *testing.T
-	step int
+	t       *testing.T
+	step    int
+	counted []crashfs.Kind
 
 	mu    sync.Mutex
 	armed bool
@@ -44,7 +45,7 @@ func (f *fuse) during(watched, victims []*clustertest.Node, within string, opera
 	for _, n := range watched {
 		steps := 0
 		n.Disk.SetHook(func(op crashfs.Op) error {
-			if !slices.Contains(changesTheDisk, op.Kind) || !strings.Contains(op.Name, within) {
+			if !slices.Contains(f.counted, op.Kind) || !strings.Contains(op.Name, within) {
 				return nil
 			}
 			f.mu.Lock()
@@ -77,7 +78,7 @@ func everyStep(t *testing.T, kinds []crashfs.Kind, round func(*testing.T, *fuse)
 		fuses := make([]fuse, stepsAtOnce)
 		for n := range fuses {
 			f := &fuses[n]
-			f.step = first + n
+			f.step, f.counted = first+n, changesTheDisk
 			rounds.Go(func() {
 				t.Run(strconv.Itoa(f.step), func(t *testing.T) {
 					defer func() { t.Log("the cut fell on", f.at) }()
@@ -118,13 +119,16 @@ func (r *run) poll(ctx context.Context, check func(context.Context) error) error
 
 func nodes(list ...*clustertest.Node) []*clustertest.Node { return list }
 
-// everyStepOfEachPart sweeps the databases and the topics' folders in turn. Counted together,
-// their steps would interleave differently each time, and some would be missed.
-func everyStepOfEachPart(t *testing.T, inFolders []crashfs.Kind, round func(t *testing.T, f *fuse, within string)) {
+// everyStepByKind sweeps each kind of call by itself. It is for operations whose
+// calls interleave differently each time, where one count for all would miss some.
+func everyStepByKind(t *testing.T, kinds []crashfs.Kind, round func(*testing.T, *fuse)) {
 	t.Parallel()
-	for within, kinds := range map[string][]crashfs.Kind{".db": {crashfs.Commit}, "topics": inFolders} {
-		t.Run("in "+within, func(t *testing.T) {
-			everyStep(t, kinds, func(t *testing.T, f *fuse) { round(t, f, within) })
+	for _, kind := range kinds {
+		t.Run(string(kind), func(t *testing.T) {
+			everyStep(t, []crashfs.Kind{kind}, func(t *testing.T, f *fuse) {
+				f.counted = []crashfs.Kind{kind}
+				round(t, f)
+			})
 		})
 	}
 }

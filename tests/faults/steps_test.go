@@ -13,18 +13,20 @@ import (
 	"github.com/millrace-io/millrace/internal/wire"
 )
 
+var replacingAFile = []crashfs.Kind{crashfs.Create, crashfs.Write, crashfs.Sync, crashfs.Rename, crashfs.SyncDir}
+
 func TestPowerCutAtEveryStepOfAVote(t *testing.T) {
 	t.Parallel()
 	// Of two replicas with the same log, the one that is listed first campaigns.
 	for place, role := range []string{"candidate", "voter"} {
 		t.Run(role, func(t *testing.T) {
-			everyStepOfEachPart(t, []crashfs.Kind{crashfs.Write, crashfs.Sync}, func(t *testing.T, f *fuse, within string) {
+			everyStepByKind(t, []crashfs.Kind{crashfs.Commit, crashfs.Write, crashfs.Sync}, func(t *testing.T, f *fuse) {
 				r := open(t, setup{})
 				old, b, _ := r.roles()
 				state, err := b.Describe(r.patience(), topic, 0)
 				r.must(err)
 				rest := slices.DeleteFunc(state.Replicas, func(replica *wire.ReplicaState) bool { return replica.Node == old.Name })
-				f.during(nodes(r.Named(rest[place].Node)), nil, within, func(ctx context.Context) error {
+				f.during(nodes(r.Named(rest[place].Node)), nil, "", func(ctx context.Context) error {
 					old.Kill()
 					return r.poll(ctx, func(ctx context.Context) error { return b.InSync(ctx, topic, 0) })
 				})
@@ -69,8 +71,8 @@ func TestPowerCutAtEveryStepOfARoll(t *testing.T) {
 }
 
 func TestPowerCutAtEveryStepOfASnapshot(t *testing.T) {
-	everyStep(t, []crashfs.Kind{crashfs.Create, crashfs.Sync, crashfs.Rename, crashfs.SyncDir}, func(t *testing.T, f *fuse) {
-		// The log is written first and snapshots are turned on later, so that all the steps are the snapshot's.
+	everyStepByKind(t, replacingAFile, func(t *testing.T, f *fuse) {
+		// The log is written first and snapshots are turned on later, so that there is exactly one.
 		due := false
 		r := open(t, setup{nodes: 1, tune: func(t *consensus.Tuning) {
 			if due {
@@ -93,7 +95,7 @@ func TestPowerCutAtEveryStepOfASnapshot(t *testing.T) {
 }
 
 func TestPowerCutAtEveryStepOfAnInstall(t *testing.T) {
-	everyStep(t, []crashfs.Kind{crashfs.Create, crashfs.Write, crashfs.Sync, crashfs.Rename, crashfs.SyncDir}, func(t *testing.T, f *fuse) {
+	everyStep(t, slices.Clone(replacingAFile), func(t *testing.T, f *fuse) {
 		r := open(t, setup{tune: oftenSnapshot})
 		leader, b, c := r.roles()
 		c.Kill()
@@ -110,12 +112,12 @@ func TestPowerCutAtEveryStepOfAnInstall(t *testing.T) {
 }
 
 func TestPowerCutAtEveryStepOfCreatingATopic(t *testing.T) {
-	everyStepOfEachPart(t, []crashfs.Kind{crashfs.Mkdir, crashfs.Rename}, func(t *testing.T, f *fuse, within string) {
+	everyStepByKind(t, append([]crashfs.Kind{crashfs.Commit, crashfs.Mkdir}, replacingAFile...), func(t *testing.T, f *fuse) {
 		r := unstarted(t, setup{})
 		r.revive()
 		r.AwaitHealthy()
 		spec, created := client.TopicSpec{Name: topic}, false
-		f.during(r.Nodes, r.Nodes, within, func(ctx context.Context) error {
+		f.during(r.Nodes, r.Nodes, "", func(ctx context.Context) error {
 			_, err := r.Client().CreateTopic(ctx, spec)
 			created = err == nil
 			return err
