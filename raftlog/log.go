@@ -60,6 +60,7 @@ type Log struct {
 	active   vfs.File   // the last segment
 	rolled   []vfs.File // earlier segments that await a sync
 	newNames bool       // the folder awaits a sync
+	unread   int64      // bytes written as a follower that the page cache still holds
 	durable  uint64
 	syncing  bool // someone has the files, to sync or to cut them
 	synced   sync.Cond

@@ -11,6 +11,10 @@ import (
 	"github.com/millrace-io/millrace/internal/vfs"
 )
 
+// No one reads from a follower, so it leaves the page cache to the leaders. Reusing
+// the same few pages is also much cheaper than filling fresh ones.
+const maxUnreadBytes = 2 << 20
+
 // StoreLog stores one entry.
 func (l *Log) StoreLog(e *raft.Log) error { return l.StoreLogs([]*raft.Log{e}) }
 
@@ -60,6 +64,8 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		if !e.AppendedAt.IsZero() {
 			t.batches = e.Extensions
 			kept += entryBytes(p.head) + cachedOverheadBytes
+		} else {
+			l.unread += entryBytes(p.head)
 		}
 		l.remember(t)
 	}
@@ -144,12 +150,19 @@ func (l *Log) Sync(p Point) error {
 func (l *Log) syncAll() {
 	through, rolled, active, newNames := l.last, l.rolled, l.active, l.newNames
 	l.rolled, l.newNames, l.syncing = nil, false, true
+	forget := l.unread >= maxUnreadBytes
+	if forget {
+		l.unread = 0
+	}
 	l.mu.Unlock()
 
 	var err error
 	for _, f := range append(rolled, active) {
 		if err == nil {
 			err = f.Sync()
+		}
+		if err == nil && forget {
+			_ = f.DropCache(0) // only a hint
 		}
 	}
 	if err == nil && newNames {
