@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace-io/millrace/internal/consensus"
+	"github.com/millrace-io/millrace/internal/idle"
 	"github.com/millrace-io/millrace/internal/latest"
 	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/raftlog"
@@ -118,8 +119,13 @@ func (p *Partition) compact(ctx context.Context) error {
 	}
 	keys := latest.New(c.fs, c.scratch, c.memoryBytes-c.memoryBytes/8) // the rest is for buffers
 	began := time.Now()
-	history, err := v.Compaction.run(rewrite, keys)
-	switch err = errors.Join(err, keys.Close()); {
+	var history raftlog.History
+	var err error
+	idle.Run(func() {
+		history, err = v.Compaction.run(rewrite, keys)
+		err = errors.Join(err, keys.Close())
+	})
+	switch {
 	case err == nil:
 		p.stall.Store(nil)
 		history.Forgotten = max(history.Forgotten, v.log.Snapshot().History.Forgotten)
@@ -169,11 +175,12 @@ func (c compaction) run(rewrite *raftlog.Rewrite, keys *latest.Set) (raftlog.His
 		}
 		return offset >= c.Below
 	}
-	err = rewrite.Write(c.SegmentBytes, func(dst []byte, b record.Batch) ([]byte, error) {
+	deadBelow := func(offset int64) bool { return offset <= c.Below && (!more || next >= offset) }
+	err = rewrite.Write(c.SegmentBytes, deadBelow, func(dst []byte, b record.Batch) ([]byte, error) {
 		switch {
 		case b.BaseOffset() >= c.Below:
 			return append(dst, b...), nil
-		case b.EndOffset() <= c.Below && (!more || next >= b.EndOffset()):
+		case deadBelow(b.EndOffset()):
 			return dst, nil
 		}
 		return sifter.Filter(dst, b, keep)

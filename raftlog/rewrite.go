@@ -18,6 +18,8 @@ const (
 	// Small steps keep a rewrite from holding the processor or the disk for long at a time.
 	rewriteReadBytes = 128 << 10
 	rewriteSyncBytes = 1 << 20
+
+	rewriteCachedBytes = 128 << 20
 	// Entries are merged only within one such step of the clock, so no number of rewrites makes a record look much younger.
 	mergeClockMillis = 1000
 )
@@ -52,30 +54,43 @@ func (l *Log) BeginRewrite(below int64, plan []byte, pace func(bytes int) error)
 	return &Rewrite{log: l, inputs: s.Segments[:n], edition: hash.Sum64() | 1, pace: pace}
 }
 
-// scan visits the data entries of one input. Their bytes are only lent.
-func (r *Rewrite) scan(s Segment, visit func(*Envelope, []byte) error) error {
+// scan visits the data entries of one input, whose bytes are only lent, but for the stretches that skip deals with unread.
+func (r *Rewrite) scan(s Segment, skip func(from, to Cursor) (bool, error), visit func(*Envelope, []byte) error) error {
 	index, err := r.log.loadIndex(s)
 	for next := s.Base; next < s.End.Index && err == nil; {
-		var buf []byte
-		var failure error
-		buf, err = r.log.readSpan(segment{s, index}, pastIndex(next), rewriteReadBytes, func(e *raft.Log, _ []byte, _ Cursor) {
-			if next = e.Index + 1; failure == nil && hasEnvelope(e) {
-				env, _ := ParseEnvelope(e.Data) // walk has checked it
-				failure = visit(&env, e.Extensions)
-			}
-		})
-		bufpool.Put(buf)
-		if err = cmp.Or(err, failure); err == nil {
-			err = r.pace(len(buf))
+		from, to := index.span(s.End, pastIndex(next), rewriteReadBytes)
+		var skipped bool
+		if skipped, err = skip(from, to); err == nil && !skipped {
+			err = r.read(segment{s, index}, next, visit)
 		}
+		next = to.Index
 	}
 	return err
 }
 
+func (r *Rewrite) read(s segment, from uint64, visit func(*Envelope, []byte) error) error {
+	var failure error
+	buf, err := r.log.readSpan(s, pastIndex(from), rewriteReadBytes, func(e *raft.Log, _ []byte, _ Cursor) {
+		if failure == nil && hasEnvelope(e) {
+			env, _ := ParseEnvelope(e.Data) // walk has checked it
+			failure = visit(&env, e.Extensions)
+		}
+	})
+	bufpool.Put(buf)
+	if err = cmp.Or(err, failure); err != nil {
+		return err
+	}
+	return r.pace(len(buf))
+}
+
 // Scan visits every batch that the rewrite covers.
 func (r *Rewrite) Scan(visit func(record.Batch) error) error {
+	var left int64
 	for _, s := range r.inputs {
-		err := r.scan(s, func(_ *Envelope, batches []byte) error {
+		left += s.End.Position
+	}
+	for _, s := range r.inputs {
+		err := r.scan(s, func(_, _ Cursor) (bool, error) { return false, nil }, func(_ *Envelope, batches []byte) error {
 			for batch, err := range Batches(batches) {
 				if err == nil {
 					err = visit(batch)
@@ -89,13 +104,20 @@ func (r *Rewrite) Scan(visit func(record.Batch) error) error {
 		if err != nil {
 			return err
 		}
+		// Most of what survives is recent. The rest would only push live data out of the page cache.
+		if left -= s.End.Position; left > rewriteCachedBytes {
+			if f, err := r.log.openSegment(s, segmentExt); err == nil {
+				_ = errors.Join(f.DropCache(0), f.Close()) // only a hint
+			}
+		}
 	}
 	return nil
 }
 
 // Write has filter append what is to be kept of each batch, and writes that to
 // new segments, merging those that would be under half of segmentBytes.
-func (r *Rewrite) Write(segmentBytes int64, filter func(dst []byte, b record.Batch) ([]byte, error)) error {
+// deadBelow says that nothing more is to be kept below an offset, which spares reading it.
+func (r *Rewrite) Write(segmentBytes int64, deadBelow func(offset int64) bool, filter func(dst []byte, b record.Batch) ([]byte, error)) error {
 	for n, s := range r.inputs {
 		if r.file == nil {
 			out := emptySegment(s.Base, s.BaseOffset)
@@ -106,7 +128,19 @@ func (r *Rewrite) Write(segmentBytes int64, filter func(dst []byte, b record.Bat
 				return err
 			}
 		}
-		err := r.scan(s, func(env *Envelope, batches []byte) error { return r.add(env, batches, filter) })
+		// The last records of an input are always read, so every entry ends with a true term and hash.
+		skip := func(from, to Cursor) (bool, error) {
+			if to.Offset == s.End.Offset || !deadBelow(to.Offset) {
+				return false, nil
+			}
+			if len(r.batches) > 0 {
+				if err := r.flush(); err != nil {
+					return false, err
+				}
+			}
+			return true, r.add(&Envelope{Base: from.Offset, End: to.Offset}, nil, nil)
+		}
+		err := r.scan(s, skip, func(env *Envelope, batches []byte) error { return r.add(env, batches, filter) })
 		if size := r.outputs[len(r.outputs)-1].End.Position + int64(len(r.batches)); err == nil && (size >= segmentBytes/2 || n+1 == len(r.inputs)) {
 			err = r.finishSegment()
 		}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package idle
+
+func lowerPriority() bool { return true }
