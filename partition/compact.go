@@ -27,6 +27,7 @@ type Compactor struct {
 	fs          vfs.FS
 	scratch     string
 	memoryBytes int64
+	maxRate     int64
 	rate        *rate.Limiter
 	turn        chan struct{}
 }
@@ -34,23 +35,33 @@ type Compactor struct {
 // NewCompactor returns a compactor that spills keys into the folder scratch, and reads and writes at most bytesPerSecond in all.
 func NewCompactor(fsys vfs.FS, scratch string, memoryBytes, bytesPerSecond int64) *Compactor {
 	return &Compactor{
-		fs: fsys, scratch: scratch, memoryBytes: memoryBytes, turn: make(chan struct{}, 1),
+		fs: fsys, scratch: scratch, memoryBytes: memoryBytes, maxRate: bytesPerSecond, turn: make(chan struct{}, 1),
 		rate: rate.NewLimiter(rate.Limit(bytesPerSecond), 2*raftlog.MaxEntryBytes),
 	}
 }
 
 // pacer holds a compaction to the rate. It may use half of the disk's reserve, since it is what frees space, but no more.
-func (c *Compactor) pacer(ctx context.Context) func(bytes int) error {
+func (c *Compactor) pacer(ctx context.Context, traffic *raftlog.Traffic) func(bytes int) error {
 	unchecked := 0
 	return func(bytes int) error {
 		if unchecked += bytes; unchecked >= spaceCheckBytes {
 			unchecked = 0
+			c.rate.SetLimit(rate.Limit(compactionRate(c.maxRate, traffic.BytesPerSecond())))
 			if free, total, err := c.fs.Space(filepath.Dir(c.scratch)); err == nil && free < ReserveBytes(total)/2 {
 				return errors.New("there is no room for a copy of the records that it keeps")
 			}
 		}
 		return c.rate.WaitN(ctx, bytes)
 	}
+}
+
+// compactionRate makes way for writers, whose syncs wait behind its reads, but
+// stays ahead of them: each byte that they write is read about four times and written once.
+func compactionRate(most, written int64) int64 {
+	if written == 0 {
+		return most
+	}
+	return min(most, max(most/8, 6*written, 1))
 }
 
 // ReserveBytes is how much of a disk writers must leave free.
@@ -113,7 +124,7 @@ func (p *Partition) compact(ctx context.Context) error {
 	}
 	v := p.view(false) // a later generation may have been decided meanwhile, and includes this one
 	plan, _ := binary.Append(nil, binary.BigEndian, v.Compaction)
-	rewrite := v.log.BeginRewrite(v.Compaction.Below, plan, c.pacer(ctx))
+	rewrite := v.log.BeginRewrite(v.Compaction.Below, plan, c.pacer(ctx, &p.cfg.Cache.Traffic))
 	if rewrite == nil {
 		return nil
 	}

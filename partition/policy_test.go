@@ -259,3 +259,11 @@ func TestCompactionWithoutRoomLosesNothing(t *testing.T) {
 	check(t, n.Compact(t.Context(), table))
 	wantRecords(10)
 }
+
+func TestCompactionMakesWayForWritersButKeepsUp(t *testing.T) {
+	for written, want := range map[int64]int64{0: 800, 1: 100, 50: 300, 500: 800} {
+		if got := compactionRate(800, written); got != want {
+			t.Errorf("beside %d bytes a second it goes at %d, want %d", written, got, want)
+		}
+	}
+}

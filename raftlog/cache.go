@@ -8,6 +8,8 @@ const cachedOverheadBytes = 256
 // Cache bounds the batches that all the logs of a node keep in memory, for
 // replication and for readers that keep up. The oldest go first.
 type Cache struct {
+	Traffic Traffic
+
 	limit int64
 
 	mu    sync.Mutex

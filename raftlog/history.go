@@ -3,10 +3,16 @@ package raftlog
 import (
 	"errors"
 	"slices"
+	"time"
 )
 
 // maxRetiredBytes bounds what a slow copy can keep on the disk after retention or compaction has let it go.
 const maxRetiredBytes = 8 << 30
+
+const (
+	removeStepBytes = 4 << 20
+	removePause     = time.Millisecond
+)
 
 // History says how far the segments below the window have been compacted. The
 // snapshot file lists them, so replacing that file is what commits any change to them.
@@ -139,6 +145,15 @@ func (l *Log) purge() (err error) {
 	return err
 }
 
+// removeSegment shortens a large file in steps first, on a busy node. Freed at once, its blocks would hold up other partitions' syncs.
 func (l *Log) removeSegment(n Name) error {
+	if f, err := l.opts.FS.Open(l.path(n, segmentExt)); err == nil {
+		size, err := f.Size()
+		for ; err == nil && size > removeStepBytes && l.opts.Cache.Traffic.BytesPerSecond() > 0; time.Sleep(removePause) {
+			size -= removeStepBytes
+			err = f.Truncate(size)
+		}
+		_ = f.Close() // the removal below is what counts
+	}
 	return errors.Join(l.opts.FS.Remove(l.path(n, indexExt)), l.opts.FS.Remove(l.path(n, segmentExt)))
 }

@@ -19,7 +19,8 @@ const (
 	rewriteReadBytes = 128 << 10
 	rewriteSyncBytes = 1 << 20
 
-	rewriteCachedBytes = 128 << 20
+	// What a rewrite has read would only push live data out of the page cache.
+	rewriteEvictBytes = 4 << 20
 	// Entries are merged only within one such step of the clock, so no number of rewrites makes a record look much younger.
 	mergeClockMillis = 1000
 )
@@ -63,7 +64,12 @@ func (r *Rewrite) scan(s Segment, skip func(from, to Cursor) (bool, error), visi
 		if skipped, err = skip(from, to); err == nil && !skipped {
 			err = r.read(segment{s, index}, next, visit)
 		}
-		next = to.Index
+		if next = to.Index; !skipped && to.Position/rewriteEvictBytes > from.Position/rewriteEvictBytes {
+			if f, err := r.log.opts.FS.Open(r.log.path(s.Name, segmentExt)); err == nil {
+				vfs.Evict(f, to.Position)
+				_ = f.Close()
+			}
+		}
 	}
 	return err
 }
@@ -85,10 +91,6 @@ func (r *Rewrite) read(s segment, from uint64, visit func(*Envelope, []byte) err
 
 // Scan visits every batch that the rewrite covers.
 func (r *Rewrite) Scan(visit func(record.Batch) error) error {
-	var left int64
-	for _, s := range r.inputs {
-		left += s.End.Position
-	}
 	for _, s := range r.inputs {
 		err := r.scan(s, func(_, _ Cursor) (bool, error) { return false, nil }, func(_ *Envelope, batches []byte) error {
 			for batch, err := range Batches(batches) {
@@ -103,12 +105,6 @@ func (r *Rewrite) Scan(visit func(record.Batch) error) error {
 		})
 		if err != nil {
 			return err
-		}
-		// Most of what survives is recent. The rest would only push live data out of the page cache.
-		if left -= s.End.Position; left > rewriteCachedBytes {
-			if f, err := r.log.openSegment(s, segmentExt); err == nil {
-				_ = errors.Join(f.DropCache(0), f.Close()) // only a hint
-			}
 		}
 	}
 	return nil

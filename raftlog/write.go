@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/hashicorp/raft"
@@ -45,7 +46,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		return l.fail(errors.Join(err, closeAll(created)))
 	}
 
-	var kept int64
+	var kept, written int64
 	l.mu.Lock()
 	for i, e := range entries {
 		p := plan[i]
@@ -60,6 +61,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 		s := l.segments[len(l.segments)-1]
 		s.index, s.End = s.index.note(p.before), p.after
 		l.bytes += p.after.Position - p.before.Position
+		written += p.after.Bytes - p.before.Bytes
 		t := tailEntry{head: p.head, end: p.after.Offset}
 		if !e.AppendedAt.IsZero() {
 			t.batches = e.Extensions
@@ -71,6 +73,7 @@ func (l *Log) StoreLogs(entries []*raft.Log) error {
 	}
 	last := l.last.Index
 	l.mu.Unlock()
+	l.opts.Cache.Traffic.add(written)
 	if kept > 0 {
 		l.opts.Cache.add(cached{l, last, kept})
 	}
@@ -162,7 +165,7 @@ func (l *Log) syncAll() {
 			err = f.Sync()
 		}
 		if err == nil && forget {
-			_ = f.DropCache(0) // only a hint
+			vfs.Evict(f, math.MaxInt64)
 		}
 	}
 	if err == nil && newNames {

@@ -38,3 +38,6 @@ func reserve(fd int, bytes int64) error {
 }
 
 func blockBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bsize) }
+
+// evict does nothing, since macOS has no fadvise.
+func evict(int, int64) error { return nil }

@@ -73,6 +73,13 @@ func (f osFile) DropCache(off int64) error {
 	})
 }
 
+// Evict hints that the start of a file, up to an offset, will not be read soon.
+func Evict(f File, below int64) {
+	if onDisk, ok := f.(osFile); ok && below > 0 {
+		_ = control(onDisk.File, "evict", func(fd int) error { return evict(fd, below) })
+	}
+}
+
 // control runs call, again if a signal interrupts it, and keeps
 // a concurrent Close from handing the descriptor to another file.
 func control(f *os.File, op string, call func(fd int) error) error {

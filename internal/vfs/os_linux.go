@@ -10,6 +10,8 @@ func syncData(f *os.File) error { return control(f, "sync", unix.Fdatasync) }
 
 func dropCache(fd int, off int64) error { return unix.Fadvise(fd, off, 0, unix.FADV_DONTNEED) }
 
+func evict(fd int, below int64) error { return unix.Fadvise(fd, 0, below, unix.FADV_DONTNEED) }
+
 func reserve(fd int, bytes int64) error {
 	return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, bytes)
 }
