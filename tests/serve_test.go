@@ -3,6 +3,9 @@
 package tests
 
 import (
+	"os"
+	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -132,6 +135,24 @@ func TestOneNodeAlone(t *testing.T) {
 	c.expect("rows", slices.Concat(rows, rows))
 	c.verify("rows", 1, 2*countLines(rows))
 	s.stop(syscall.SIGTERM)
+}
+
+func TestTheReadmesCommandsWork(t *testing.T) {
+	t.Parallel()
+	readme, err := os.ReadFile("../README.md")
+	must(t, err)
+	_, script, _ := strings.Cut(string(readme), "In another terminal:\n\n```sh\n")
+	script, _, _ = strings.Cut(script, "```")
+
+	s := newServer(t, "dev", loopbackNet(t)+"1", "dev", "--data", t.TempDir())
+	s.start()
+	waitFor(t, "the banner", func() bool { return strings.Contains(s.log(), "Millrace is ready") })
+	shell := exec.CommandContext(t.Context(), "sh", "-ec", strings.ReplaceAll(script, "bin/millrace", binary))
+	shell.Env = append(command(t.Context()).Env, "MILLRACE_SERVER="+s.host)
+	out, err := shell.CombinedOutput()
+	if err != nil || !regexp.MustCompile(`61\.5\n62\.0\n(?s:.*)turbine-7\s+62\.0\n`).Match(out) {
+		t.Fatalf("%v\n%s", err, out)
+	}
 }
 
 func TestDevKeepsItsData(t *testing.T) {

@@ -129,7 +129,7 @@ func (c *Catalog) Latest(ctx context.Context) (uint64, error) {
 	return c.State().Revision, err
 }
 
-// Update, on the leader, has plan decide on the latest state, commits its
+// Update has plan decide on the leader's latest state, commits its
 // command if it returns one, and returns the resulting revision.
 func (c *Catalog) Update(ctx context.Context, plan func(*State) (*Command, error)) (uint64, error) {
 	select {

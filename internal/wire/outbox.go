@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -26,7 +27,7 @@ type outbox struct {
 
 func (o *outbox) add(p prefix, header proto.Message, body [][]byte) error {
 	start := len(o.stage)
-	stage := append(o.stage, make([]byte, prefixBytes)...)
+	stage := slices.Grow(o.stage, prefixBytes)[:start+prefixBytes]
 	if header != nil {
 		var err error
 		if stage, err = (proto.MarshalOptions{}).MarshalAppend(stage, header); err != nil {
