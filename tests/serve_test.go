@@ -148,7 +148,7 @@ func TestTheReadmesCommandsWork(t *testing.T) {
 	s.start()
 	waitFor(t, "the banner", func() bool { return strings.Contains(s.log(), "Millrace is ready") })
 	shell := exec.CommandContext(t.Context(), "sh", "-ec", strings.ReplaceAll(script, "bin/millrace", binary))
-	shell.Env = append(command(t.Context()).Env, "MILLRACE_SERVER="+s.host)
+	shell.Env = slices.Concat(command(t.Context()).Env, []string{"MILLRACE_SERVER=" + s.host})
 	out, err := shell.CombinedOutput()
 	if err != nil || !regexp.MustCompile(`61\.5\n62\.0\n(?s:.*)turbine-7\s+62\.0\n`).Match(out) {
 		t.Fatalf("%v\n%s", err, out)
