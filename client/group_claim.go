@@ -18,7 +18,7 @@ type claim struct {
 	stop      context.CancelFunc
 
 	done      atomic.Int64 // every record below is done; -1 until there is a position
-	delivered int64        // one past the last record yielded; only the loop uses it
+	delivered int64        // one past the last record yielded or reported as missed; only the loop uses it
 
 	committed int64
 	gap       struct{ from, to int64 } // offsets after the last record yielded that hold nothing to read
@@ -33,7 +33,9 @@ func (m *member) startClaimLocked(ctx context.Context, t *topic, partition int, 
 	if partition >= m.existing[string(t.id)] {
 		from = Start()
 	}
-	cl.seeking = committed < 0 && from.kind != fromStart
+	// Another holder that found no position might begin later, and skip records.
+	unanchored := committed < 0 && m.group.From.kind != fromStart
+	cl.seeking = unanchored
 	reading, stop := context.WithCancel(ctx)
 	cl.stop = stop
 	if !cl.seeking {
@@ -43,6 +45,9 @@ func (m *member) startClaimLocked(ctx context.Context, t *topic, partition int, 
 	m.tasks.Go(func() {
 		defer stop()
 		err := cl.seek(ctx, from)
+		if err == nil && unanchored {
+			err = cl.awaitAnchor(reading)
+		}
 		if err == nil {
 			err = cl.read(reading)
 		}
@@ -85,6 +90,30 @@ func (cl *claim) seek(ctx context.Context, from Origin) error {
 		cl.markDone(s.next)
 	}
 	return err
+}
+
+// awaitAnchor waits for the claim's first position to be committed.
+func (cl *claim) awaitAnchor(ctx context.Context) error {
+	m := cl.member
+	var tooLong <-chan time.Time
+	if m.group.StopAtEnd {
+		tooLong = time.After(m.client.timeout)
+	}
+	for {
+		m.mu.Lock()
+		anchored, changed := cl.committed >= 0, m.changed.wait()
+		m.mu.Unlock()
+		if anchored {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-tooLong:
+			return gaveUp(m.client.timeout, fail(Retry, ErrUnavailable, "cannot commit a first position in partition %d of topic %q", cl.partition, cl.topic.name))
+		case <-ctx.Done():
+			return interrupted(ctx, nil)
+		}
+	}
 }
 
 // awaitMetadata waits for the client to know of the partition, which the coordinator may have heard of first.
@@ -240,5 +269,6 @@ func (m *member) commit(ctx context.Context) error {
 	for _, e := range sent {
 		e.committed = max(e.committed, e.offset)
 	}
+	m.changed.broadcast()
 	return nil
 }

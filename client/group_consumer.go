@@ -37,7 +37,7 @@ type consumer struct {
 	member  *member
 	busy    *claim // the one whose record is in the loop's body
 	err     error  // ends the loop
-	changed signal // a claim has found its first position
+	changed signal // a claim has found its first position, or some were committed
 }
 
 func (g Group) withDefaults() (Group, error) {
@@ -149,6 +149,7 @@ func (c *consumer) offer(ctx context.Context, chunk Chunk, take taker) bool {
 	t, more := cl.topic, true
 	offered := GroupChunk{Topic: t.name, Partition: cl.partition, Receipt: Receipt{cl, chunk.to}, chunk: chunk}
 	if chunk.missed {
+		cl.delivered = chunk.to
 		more = take(c, offered, t.missed(chunk))
 	} else if len(chunk.batches) > 0 {
 		more = take(c, offered, nil)

@@ -233,3 +233,19 @@ func testDeletedTopic(r *groupRun) {
 	r.create("c")
 	r.expect(f, "c")
 }
+
+// testFirstPositionPrecedesDelivery guards against a successor that finds no position, and begins past a record that is not done.
+func testFirstPositionPrecedesDelivery(r *groupRun) {
+	r.create("a b")
+	heal := sync.OnceFunc(r.When(clustertest.Reset, func(f clustertest.Frame) bool {
+		return f.From == nil && f.Op == wire.Op_OP_GROUP_COMMIT
+	}))
+	defer heal()
+	m := r.pace(r.Dial().Consume(r.ctx, client.Group{Name: r.name, From: client.AtOffset(1)}, r.name))
+	time.AfterFunc(500*time.Millisecond, heal)
+	m.take("b")
+	state, err := r.c.DescribeGroup(r.ctx, r.name)
+	if must(r.t, err); !slices.Equal(committed(state), []int64{1}) {
+		r.t.Errorf("a record was delivered while the group's position was %v", committed(state))
+	}
+}

@@ -4,8 +4,16 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-io/millrace/internal/wire"
+)
+
+const (
+	lagPatience = 3 * time.Second // for one partition; it outlasts an election
+	lagsAtOnce  = 128             // many, since all those of a dead node wait that long
 )
 
 // PartitionLag is what a group has left to read in a partition: all of it, if it has no position there.
@@ -13,9 +21,11 @@ type PartitionLag struct {
 	GroupPartition
 	Lag
 	Missed int64 // how many offsets past its position retention or a trim has deleted
+	Err    error // why Lag and Missed are unknown, or nil
 }
 
 // GroupLag returns a group's lag in each partition of the given topics, or else of all its topics.
+// If some partitions give no answer within 3 seconds, it returns an error and also the whole list, with their Err set.
 func (c *Client) GroupLag(ctx context.Context, group string, topics ...string) ([]PartitionLag, error) {
 	state, err := c.DescribeGroup(ctx, group)
 	if err != nil {
@@ -26,18 +36,34 @@ func (c *Client) GroupLag(ctx context.Context, group string, topics ...string) (
 		return nil, err
 	}
 	lags := make([]PartitionLag, len(places))
-	err = inParallel(ctx, len(places), func(ctx context.Context, i int) error {
-		p := places[i]
-		lag, err := p.topic.lag(ctx, p.Partition, max(p.Committed, 0))
-		if lags[i] = (PartitionLag{GroupPartition: p.GroupPartition, Lag: lag}); p.Committed >= 0 {
-			lags[i].Missed = max(lag.Start-p.Committed, 0)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
+	var asking errgroup.Group
+	asking.SetLimit(lagsAtOnce)
+	for i, p := range places {
+		asking.Go(func() error {
+			lags[i] = p.lag(ctx)
+			return lags[i].Err
+		})
 	}
-	return lags, nil
+	if err = asking.Wait(); err != nil && ctx.Err() != nil {
+		return nil, interrupted(ctx, nil)
+	}
+	return lags, err
+}
+
+func (p openGroupPartition) lag(ctx context.Context) PartitionLag {
+	ctx, cancel := context.WithTimeout(ctx, lagPatience)
+	defer cancel()
+	result := PartitionLag{GroupPartition: p.GroupPartition}
+	lag, err := p.topic.lag(ctx, p.Partition, max(p.Committed, 0))
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fail(Retry, ErrUnavailable, "no leader answered within %v", lagPatience)
+	}
+	if err != nil {
+		result.Err = fail(ClassOf(err), err, "the lag in partition %d of topic %q is unknown: %v", p.Partition, p.Topic, err)
+	} else if result.Lag = lag; p.Committed >= 0 {
+		result.Missed = max(lag.Start-p.Committed, 0)
+	}
+	return result
 }
 
 type openGroupPartition struct {

@@ -33,6 +33,7 @@ func TestGroups(t *testing.T) {
 		{"done", testWhatCountsAsDone},
 		{"manual", testManualCommits},
 		{"origin", testOriginOfANewGroup},
+		{"anchor", testFirstPositionPrecedesDelivery},
 		{"pattern", testPatterns},
 		{"bad", testBadGroups},
 		{"reset", testResetAndDelete},
@@ -320,6 +321,18 @@ func testLagAfterATrim(r *groupRun) {
 	_, err = r.c.Trim(r.ctx, r.name, 0, 4)
 	must(r.t, err)
 	r.wantLag("3/0/1")
+	for _, mark := range []bool{false, true} {
+		told := false
+		for rec, err := range r.consume(client.Group{Manual: true, StopAtEnd: true}) {
+			if told = errors.Is(err, client.ErrOutOfRange); mark {
+				rec.Done()
+			}
+		}
+		if !told {
+			r.t.Fatal("a manual group moved past a loss that it had not marked as done")
+		}
+	}
+	r.wantLag("4/0/0")
 }
 
 func testLagAfterCompaction(r *groupRun) {

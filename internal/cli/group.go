@@ -69,7 +69,7 @@ func (a *app) groupDescribe() *cli.Command {
 		if err != nil {
 			return err
 		}
-		lags, err := cluster.GroupLag(c.Context, name)
+		lags, err := groupLag(c.Context, cluster, name)
 		if err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (a *app) groupDescribe() *cli.Command {
 			Coordinator string       `json:"coordinator"`
 			Members     []memberJSON `json:"members"`
 			Partitions  []lagJSON    `json:"partitions"`
-		}{summarizeGroup(state.Group), state.Coordinator, []memberJSON{}, appendLags([]lagJSON{}, name, lags)}
+		}{summarizeGroup(state.Group), state.Coordinator, []memberJSON{}, lags}
 		var rows [][]any
 		for _, m := range state.Members {
 			result.Members = append(result.Members, memberJSON{m.ID, m.Instance, m.Client, m.Topics, m.SessionTimeout.Milliseconds(), m.Partitions})

@@ -35,6 +35,28 @@ func TestGroupCommitsOnlyWhatLeftTheProcess(t *testing.T) {
 	}
 }
 
+func TestLagShowsWhatItCanBesideALeaderlessPartition(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 3)
+	c.must("", "topic", "create", "t", "--partitions", "3", "--replicas", "1")
+	c.must("", "group", "reset", "g", "--topic", "t", "--to", "start", "--yes")
+	c.must("", "status", "--wait", "1m")
+	if err := closeNodes(c.nodes[2:]); err != nil {
+		t.Fatal(err)
+	}
+	c.nodes = c.nodes[:2]
+	got := c.try(&app{}, "", "lag")
+	if got.code != 0 || strings.Count(got.stdout, "\ng ") != 3 || strings.Count(got.stdout, "unknown") != 1 || !strings.Contains(got.stderr, `of topic "t" is unknown`) {
+		t.Errorf("lag: %+v", got)
+	}
+	described := c.must("", "group", "describe", "g", "--json")
+	for text, want := range map[string]int{`"committed":0`: 3, `"lag_records":0`: 2, `"lag_records":null`: 1, `"problem"`: 1} {
+		if strings.Count(described, text) != want {
+			t.Errorf("want %d of %s in %s", want, text, described)
+		}
+	}
+}
+
 func TestConsumeWarnsOfWhatItMissed(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, 1)

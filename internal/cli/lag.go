@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-io/millrace/client"
 	"github.com/millrace-io/millrace/internal/units"
@@ -18,13 +19,17 @@ type lagJSON struct {
 	Topic     string `json:"topic"`
 	Partition int    `json:"partition"`
 	Committed *int64 `json:"committed"`
-	Start     int64  `json:"start"`
-	End       int64  `json:"end"`
-	Records   int64  `json:"lag_records"`
-	Ms        int64  `json:"lag_ms"`
-	Missed    int64  `json:"missed"`
+	Start     *int64 `json:"start"` // this and the next four are null if there is a problem
+	End       *int64 `json:"end"`
+	Records   *int64 `json:"lag_records"`
+	Ms        *int64 `json:"lag_ms"`
+	Missed    *int64 `json:"missed"`
 	Member    string `json:"member"`
+	Problem   string `json:"problem,omitempty"`
 }
+
+// groupsAtOnce keeps the groups that read a leaderless partition from waiting for it in turn.
+const groupsAtOnce = 16
 
 // position is nil where a group has none.
 func position(offset int64) *int64 {
@@ -34,11 +39,23 @@ func position(offset int64) *int64 {
 	return &offset
 }
 
-func appendLags(to []lagJSON, group string, lags []client.PartitionLag) []lagJSON {
-	for _, l := range lags {
-		to = append(to, lagJSON{group, l.Topic, l.Partition, position(l.Committed), l.Start, l.End, l.Records, l.Age.Milliseconds(), l.Missed, l.Member})
+// groupLag fails only if it has nothing to show.
+func groupLag(ctx context.Context, cluster *client.Client, group string, topics ...string) ([]lagJSON, error) {
+	lags, err := cluster.GroupLag(ctx, group, topics...)
+	if len(lags) == 0 && err != nil {
+		return nil, err
 	}
-	return to
+	rows := []lagJSON{}
+	for _, l := range lags {
+		row := lagJSON{Group: group, Topic: l.Topic, Partition: l.Partition, Committed: position(l.Committed), Member: l.Member}
+		if l.Err != nil {
+			row.Problem = l.Err.Error()
+		} else {
+			row.Start, row.End, row.Records, row.Ms, row.Missed = &l.Start, &l.End, &l.Records, new(l.Age.Milliseconds()), &l.Missed
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
 }
 
 func topicFlag(usage string, target *[]string) cli.Flag {
@@ -65,14 +82,22 @@ func (a *app) lagCommand() *cli.Command {
 				return err
 			}
 		}
-		result := []lagJSON{}
-		for _, name := range groups {
-			lags, err := cluster.GroupLag(c.Context, name, topics...)
-			if justGone := only == "" && errors.Is(err, client.ErrUnknownGroup); err != nil && !justGone {
+		lags := make([][]lagJSON, len(groups))
+		asking, ctx := errgroup.WithContext(c.Context)
+		asking.SetLimit(groupsAtOnce)
+		for i, name := range groups {
+			asking.Go(func() (err error) {
+				lags[i], err = groupLag(ctx, cluster, name, topics...)
+				if only == "" && errors.Is(err, client.ErrUnknownGroup) {
+					return nil // it has just gone
+				}
 				return err
-			}
-			result = appendLags(result, name, lags)
+			})
 		}
+		if err := asking.Wait(); err != nil {
+			return err
+		}
+		result := append([]lagJSON{}, slices.Concat(lags...)...)
 		return a.show(result, func() {
 			if len(result) == 0 {
 				a.note("There is no lag to show in cluster %s. `millrace group list` shows the groups and their topics.", cluster.Cluster())
@@ -103,17 +128,26 @@ func groupsReading(ctx context.Context, cluster *client.Client, topics []string)
 
 func (a *app) lagTable(lags []lagJSON) {
 	var rows [][]any
+	var problems []string
 	for _, l := range lags {
 		committed, age := "", ""
 		if l.Committed != nil {
 			committed = fmt.Sprint(*l.Committed)
 		}
-		if d := time.Duration(l.Ms) * time.Millisecond; d >= time.Second {
+		if l.Problem != "" {
+			problems = append(problems, l.Problem)
+			rows = append(rows, []any{l.Group, l.Topic, l.Partition, committed, "", "unknown", "", "", l.Member})
+			continue
+		}
+		if d := time.Duration(*l.Ms) * time.Millisecond; d >= time.Second {
 			age = units.FormatDuration(d.Truncate(time.Second))
-		} else if l.Records > 0 {
+		} else if *l.Records > 0 {
 			age = "<1s"
 		}
-		rows = append(rows, []any{l.Group, l.Topic, l.Partition, committed, l.End, l.Records, age, l.Missed, l.Member})
+		rows = append(rows, []any{l.Group, l.Topic, l.Partition, committed, *l.End, *l.Records, age, *l.Missed, l.Member})
 	}
 	a.table("GROUP\tTOPIC\tPARTITION\tCOMMITTED\tEND\tLAG\tAGE\tMISSED\tMEMBER", rows)
+	if len(problems) > 0 {
+		a.note("millrace: warning: %s\n`millrace status` shows the state of the cluster", problems[0])
+	}
 }
