@@ -29,9 +29,20 @@ func TestVerdictDecidesWhatBecomesOfARequest(t *testing.T) {
 			t.Fatal(err)
 		}
 		heal := c.When(verdict, func(f clustertest.Frame) bool { return f.Op == wire.Op_OP_CREATE_TOPIC })
-		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
-		_, err = conn.Do(ctx, wire.Op_OP_CREATE_TOPIC, &wire.CreateTopicRequest{Name: name, Id: fmt.Appendf(nil, "%16s", name)}, nil)
-		cancel()
+		// The call is never cancelled, or the cancellation would race a held request to the node.
+		answered := make(chan error, 1)
+		_, err = conn.Start(wire.Call{
+			Op: wire.Op_OP_CREATE_TOPIC, Header: &wire.CreateTopicRequest{Name: name, Id: fmt.Appendf(nil, "%16s", name)},
+			Done: func(_ wire.Message, err error) { answered <- err },
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		select {
+		case err = <-answered:
+		case <-time.After(500 * time.Millisecond):
+			err = errors.New("no answer")
+		}
 		if err == nil || (conn.Err() == nil) != want.open {
 			t.Errorf("verdict %d: the call got %v, and the connection %v", verdict, err, conn.Err())
 		}
