@@ -20,15 +20,23 @@ const maxRoundBytes = 10e9
 // time is up or the bytes are written. It returns how many records, numbered from 0, were acknowledged.
 func flood(ctx context.Context, c cluster, t topic, writers int, d time.Duration, bytes int64) (int64, error) {
 	const stride = 64 // records between looks at the clock
+	// All connect first, or the last would compete for this process's time with those that already write.
+	var all []writer
+	for range writers {
+		w, err := c.writer(ctx, t)
+		if err != nil {
+			for _, w := range all {
+				err = errors.Join(err, w.close(ctx))
+			}
+			return 0, err
+		}
+		all = append(all, w)
+	}
 	limit, end := bytes/int64(t.records.size), time.Now().Add(d)
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
-	for range writers {
+	for _, w := range all {
 		group.Go(func() (err error) {
-			w, err := c.writer(ctx, t)
-			if err != nil {
-				return err
-			}
 			defer func() { err = errors.Join(err, w.close(ctx)) }()
 			record := t.records.maker()
 			for time.Now().Before(end) && next.Load() < limit {

@@ -108,7 +108,7 @@ func Settings() []Setting {
 			field: at(func(o *Options) *int64 { return &o.CompactionMemoryBytes }, parsePositiveSize),
 		},
 		{
-			Key: "compaction-rate", Default: units.FormatBytes(defaultCompactionBytes), Help: "let compaction read and write `SIZE` a second in all; it reads each record twice",
+			Key: "compaction-rate", Default: units.FormatBytes(defaultCompactionBytes), Help: "let compaction read and write `SIZE` a second, or less while records arrive",
 			field: at(func(o *Options) *int64 { return &o.CompactionBytesPerSecond }, parseRate),
 		},
 		{

@@ -61,7 +61,7 @@ func compactionRate(most, written int64) int64 {
 	if written == 0 {
 		return most
 	}
-	return min(most, max(most/8, 6*written, 1))
+	return min(most, max(most/16, 6*written, 1))
 }
 
 // ReserveBytes is how much of a disk writers must leave free.

@@ -261,7 +261,7 @@ func TestCompactionWithoutRoomLosesNothing(t *testing.T) {
 }
 
 func TestCompactionMakesWayForWritersButKeepsUp(t *testing.T) {
-	for written, want := range map[int64]int64{0: 800, 1: 100, 50: 300, 500: 800} {
+	for written, want := range map[int64]int64{0: 800, 1: 50, 50: 300, 500: 800} {
 		if got := compactionRate(800, written); got != want {
 			t.Errorf("beside %d bytes a second it goes at %d, want %d", written, got, want)
 		}
