@@ -10,7 +10,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/millrace-io/millrace/internal/consensus"
-	"github.com/millrace-io/millrace/internal/idle"
 	"github.com/millrace-io/millrace/internal/latest"
 	"github.com/millrace-io/millrace/internal/vfs"
 	"github.com/millrace-io/millrace/raftlog"
@@ -130,13 +129,8 @@ func (p *Partition) compact(ctx context.Context) error {
 	}
 	keys := latest.New(c.fs, c.scratch, c.memoryBytes-c.memoryBytes/8) // the rest is for buffers
 	began := time.Now()
-	var history raftlog.History
-	var err error
-	idle.Run(func() {
-		history, err = v.Compaction.run(rewrite, keys)
-		err = errors.Join(err, keys.Close())
-	})
-	switch {
+	history, err := v.Compaction.run(rewrite, keys)
+	switch err = errors.Join(err, keys.Close()); {
 	case err == nil:
 		p.stall.Store(nil)
 		history.Forgotten = max(history.Forgotten, v.log.Snapshot().History.Forgotten)

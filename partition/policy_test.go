@@ -5,10 +5,12 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/catalog"
+	"github.com/millrace-io/millrace/internal/vfs/crashfs"
 	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/record"
 )
@@ -178,6 +180,35 @@ func TestCompactionKeepsItsLags(t *testing.T) {
 		if err != nil || got.LagRecords != want || (got.LagMs > 1000*hour) != (want > 0) {
 			t.Errorf("from offset %d: %v, %v; want %d records", from, got, err, want)
 		}
+	}
+}
+
+func TestCompactionReadsDeadStretchesOnlyOnce(t *testing.T) {
+	n := newLeader(t)
+	n.SetSegmentBytes(1 << 30)
+	filler := "hot=" + strings.Repeat("x", 50<<10)
+	for round := range 2 {
+		n.write(fmt.Sprint("quiet", round, "=1"))
+		for range 20 {
+			n.write(filler)
+		}
+	}
+	n.write("hot=last")
+	var reads atomic.Int64
+	n.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Open && strings.HasSuffix(op.Name, "2.seg") {
+			reads.Add(1)
+		}
+		return nil
+	})
+	check(t, n.Compact(t.Context(), table))
+	if reads.Load() > 30 {
+		t.Errorf("20 stretches, of which 3 hold a survivor, took %d reads", reads.Load())
+	}
+	n.lead()
+	n.wantRecords("0:quiet0=1", "21:quiet1=1", "42:hot=last")
+	if got, err := n.Offsets(t.Context(), &wire.OffsetsRequest{LagFrom: new(int64(1))}); err != nil || got.LagRecords != 2 {
+		t.Errorf("got %v, %v; want a lag of 2", got, err)
 	}
 }
 
