@@ -3,6 +3,7 @@ package raftlog
 import (
 	"bytes"
 	"cmp"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -49,6 +50,15 @@ func TestAResumedCopyFetchesOnlyWhatIsMissing(t *testing.T) {
 	if !maps.EqualFunc(follower.files(), leader.files(), bytes.Equal) {
 		t.Fatal("the replicas' files differ")
 	}
+}
+
+func TestAnAbandonedCopyIsRemovedByTheNext(t *testing.T) {
+	leader, follower := newPair(t)
+	abandoned := follower.path(Name{Base: 2, Edition: 7}, stagedExt)
+	follower.writeFile(abandoned, []byte("an earlier generation"))
+	check(t, follower.Stage(leader.Snapshot(), sourceOf(leader.Log, 0)))
+	_, err := follower.opts.FS.Open(abandoned)
+	wantError(t, err, fs.ErrNotExist)
 }
 
 func TestStageRefusesWhatTheSnapshotDoesNotList(t *testing.T) {
