@@ -70,7 +70,7 @@ func (a *API) describeTopic(t *catalog.Topic) *wire.Topic {
 	return topic
 }
 
-// CreateTopic makes a topic, and waits a little for its partitions to have leaders.
+// CreateTopic makes a topic, and waits a little for its replicas to be running.
 func (a *API) CreateTopic(ctx context.Context, req *wire.CreateTopicRequest) (*wire.Topic, error) {
 	return a.putTopic(ctx, wire.Op_OP_CREATE_TOPIC, req, req.Id)
 }
@@ -120,12 +120,14 @@ func (a *API) putTopic(ctx context.Context, op wire.Op, req proto.Message, rawID
 	if topic == nil {
 		return nil, wire.Errorf(wire.Code_CODE_UNKNOWN_TOPIC, "the topic was deleted a moment later")
 	}
-	// Writes would wait for leaders anyway, but a description that follows at once should show them.
+	// Writes would wait for leaders anyway, but a status that follows at once should not find the new replicas behind.
 	_, _ = router.Persist(ctx, leaderPatience, func() (struct{}, error) {
 		s := a.survey(ctx, state, &topic.ID)
 		for _, p := range topic.Partitions {
-			if s.leaders[p.Group] == nil {
-				return struct{}{}, wire.Errorf(wire.Code_CODE_NOT_LEADER, "no leader yet")
+			for _, r := range p.Replicas {
+				if s.leaders[p.Group] == nil || (s.nodes[r.Disk] != nil && !s.inSync(p.Group, r.Disk)) {
+					return struct{}{}, wire.Errorf(wire.Code_CODE_UNAVAILABLE, "not ready yet")
+				}
 			}
 		}
 		return struct{}{}, nil

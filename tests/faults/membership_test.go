@@ -96,7 +96,10 @@ func TestNodesReturnAtOtherAddresses(t *testing.T) {
 			n.Move()
 			n.Start()
 			r.AwaitHealthy()
-			r.progress()
+			// A writer looks the addresses up once a second, and cannot follow if all change in between.
+			for range 15 {
+				r.progress()
+			}
 		}
 		r.must(stop())
 		r.finish()
