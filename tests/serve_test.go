@@ -65,6 +65,7 @@ func TestSIGTERMFailsNoWrite(t *testing.T) {
 
 // Of two replicas, neither can start a term while the other is away. So the election
 // after the restart accounts for one new term, and only a handover for another.
+// If the successor had not yet opened its term, it keeps that term instead, where an election would pick the preferred node.
 func TestSIGTERMHandsOverFirst(t *testing.T) {
 	t.Parallel()
 	c := startThree(t)
@@ -76,7 +77,7 @@ func TestSIGTERMHandsOverFirst(t *testing.T) {
 	leader.stop(syscall.SIGTERM)
 	waitFor(t, "the lone replica to stand down", func() bool { return c.describe("pair").Leader == "" })
 	c.start(leader)
-	if after := c.describe("pair"); after.Term < before.Term+2 {
+	if after := c.describe("pair"); after.Term < before.Term+2 && after.Leader == before.Leader {
 		t.Fatalf("no handover: %+v before SIGTERM, and %+v after the restart", before, after)
 	}
 }
