@@ -94,9 +94,7 @@ func (i *instance) apply(e *raft.Log, lead *Lead) error {
 	}
 	i.applied.Store(&at)
 	if ours && e.Type == raft.LogCommand && !lead.ready.Load() {
-		i.group.cfg.Machine.Lead(lead)
-		lead.ready.Store(true)
-		i.group.host.Elections.Add(1)
+		lead.begin()
 	}
 	return nil
 }

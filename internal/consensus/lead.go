@@ -59,6 +59,18 @@ func newLead(i *instance, term uint64) *Lead {
 // barrier is an empty command. Raft's futures can go unanswered, so nothing here waits on one.
 func (l *Lead) barrier() { l.i.raft.Apply(nil, 0) }
 
+// begin follows the barrier. A replica without a vote was elected only to pass on its log, which a majority now holds.
+func (l *Lead) begin() {
+	g := l.i.group
+	if !slices.Contains(l.i.voters(), g.cfg.Self) {
+		l.stepDown(l.Term + 1)
+		return
+	}
+	g.cfg.Machine.Lead(l)
+	l.ready.Store(true)
+	g.host.Elections.Add(1)
+}
+
 // Context ends with the term. Proposals that have not been applied by then may still commit.
 func (l *Lead) Context() context.Context { return l.ctx }
 
@@ -204,7 +216,7 @@ func (l *Lead) oldestNeeded() uint64 {
 	return oldest
 }
 
-// stepDown makes Raft a follower in a term that a peer has reported. Raft itself ignores the term in a heartbeat's reply.
+// stepDown makes Raft a follower in a later term. Raft itself ignores the term in a heartbeat's reply.
 func (l *Lead) stepDown(term uint64) {
 	l.cancel()
 	i := l.i

@@ -91,6 +91,7 @@ func (h *Host) answerPoll(conn *wire.Conn, req *wire.PollRequest) *wire.PollResp
 // poll is one replica's round of questions.
 type poll struct {
 	i       *instance
+	own     *wire.PollAnswer
 	voters  []Replica
 	answers []*wire.PollAnswer // by voter; nil where the node did not answer
 }
@@ -126,10 +127,10 @@ func (h *Host) pollOnce() int {
 			continue
 		}
 		own, voters := i.answer(now), i.voters()
-		if own.View != wire.PollAnswer_VIEW_LOST || !slices.Contains(voters, i.group.cfg.Self) {
+		if own.View != wire.PollAnswer_VIEW_LOST || len(voters) == 0 {
 			continue
 		}
-		p := poll{i, voters, make([]*wire.PollAnswer, len(voters))}
+		p := poll{i, own, voters, make([]*wire.PollAnswer, len(voters))}
 		for n, voter := range voters {
 			if voter == i.group.cfg.Self {
 				p.answers[n] = own
@@ -175,7 +176,7 @@ func (p poll) conclude() {
 	self := slices.Index(p.voters, i.group.cfg.Self)
 	// Voters that the members do not rank are ordered as in the configuration, which is the same for all.
 	rank := func(n int) int { return members.rank(p.voters[n])*len(p.voters) + n }
-	eligible, ahead, term := judge(p.answers, self, rank)
+	eligible, ahead, term := judge(p.own, p.answers, self, rank)
 
 	i.mu.Lock()
 	now := time.Now()
@@ -187,15 +188,19 @@ func (p poll) conclude() {
 	due := eligible && now.Sub(i.election.eligibleSince) >= time.Duration(ahead)*patience
 	i.mu.Unlock()
 	if due && i.view(now) == wire.PollAnswer_VIEW_LOST {
-		i.campaign(p.answers[self].Term, term)
+		i.campaign(p.own.Term, term)
 	}
 }
 
 // judge says whether a majority has lost the leader and would vote for self,
 // how many voters are better placed, and the highest term among them all.
 // A campaign skips the pre-vote, so one replica's suspicion is never enough.
-func judge(answers []*wire.PollAnswer, self int, rank func(int) int) (eligible bool, ahead int, term uint64) {
-	own, supporters := answers[self], 0
+//
+// self is -1 for a replica without a vote. It waits for every voter, since it is needed
+// only where one of them still counts on its vote, and its log is too good to give it.
+func judge(own *wire.PollAnswer, answers []*wire.PollAnswer, self int, rank func(int) int) (eligible bool, ahead int, term uint64) {
+	supporters, term := 0, own.Term
+	outranks := func(n int) bool { return self < 0 || rank(n) < rank(self) }
 	for n, a := range answers {
 		if a == nil {
 			continue
@@ -208,7 +213,7 @@ func judge(answers []*wire.PollAnswer, self int, rank func(int) int) (eligible b
 			}
 		case wire.PollAnswer_VIEW_ABSENT:
 			// A new group gives its preferred leader a moment to be created.
-			if own.Term <= 1 && rank(n) < rank(self) {
+			if own.Term <= 1 && outranks(n) {
 				ahead++
 			}
 		case wire.PollAnswer_VIEW_LOST:
@@ -216,7 +221,7 @@ func judge(answers []*wire.PollAnswer, self int, rank func(int) int) (eligible b
 			if byLog <= 0 {
 				supporters++
 			}
-			preferred := rank(n) < rank(self)
+			preferred := outranks(n)
 			if a.Leaving != own.Leaving {
 				preferred = own.Leaving
 			}
@@ -227,6 +232,9 @@ func judge(answers []*wire.PollAnswer, self int, rank func(int) int) (eligible b
 			ahead++
 		case wire.PollAnswer_VIEW_FOLLOWING:
 		}
+	}
+	if self < 0 {
+		ahead = len(answers)
 	}
 	return supporters > len(answers)/2, ahead, term
 }

@@ -139,28 +139,34 @@ func TestJudge(t *testing.T) {
 		self    int
 		want    verdict
 	}{
-		"the only voter":                {answers{own}, 0, verdict{true, 0, 5}},
-		"no one answers":                {answers{own, nil, nil}, 0, verdict{false, 0, 5}},
-		"the others have a leader":      {answers{own, following, following}, 0, verdict{false, 0, 5}},
-		"the others are not running":    {answers{own, absent, absent}, 0, verdict{false, 0, 5}},
-		"a majority is lost":            {answers{own, own, nil}, 0, verdict{true, 0, 5}},
-		"half is no majority":           {answers{own, own, nil, following}, 0, verdict{false, 0, 5}},
-		"a leader answers":              {answers{own, own, says(wire.PollAnswer_VIEW_LEADING, 5)}, 0, verdict{}},
-		"a deposed leader answers":      {answers{own, own, says(wire.PollAnswer_VIEW_LEADING, 4)}, 0, verdict{true, 0, 5}},
-		"another is campaigning":        {answers{own, own, says(wire.PollAnswer_VIEW_CAMPAIGNING, 6)}, 0, verdict{true, 1, 6}},
-		"a tie goes to the preferred":   {answers{own, own, own}, 2, verdict{true, 2, 5}},
-		"a longer log gives no support": {answers{own, lost(11, 4), nil}, 0, verdict{false, 1, 5}},
-		"a later term beats length":     {answers{own, lost(3, 5), lost(99, 3)}, 0, verdict{true, 1, 5}},
-		"the log beats preference":      {answers{lost(9, 4), own, nil}, 1, verdict{true, 0, 5}},
-		"another is leaving":            {answers{leaving, own, nil}, 1, verdict{true, 0, 5}},
-		"this one is leaving":           {answers{leaving, own, nil}, 0, verdict{true, 1, 5}},
-		"the highest term counts":       {answers{own, own, says(wire.PollAnswer_VIEW_FOLLOWING, 8)}, 0, verdict{true, 0, 8}},
-		"a new group waits for its own": {answers{absent, fresh, fresh}, 1, verdict{true, 1, 1}},
-		"an old group does not":         {answers{absent, own, own}, 1, verdict{true, 0, 5}},
+		"the only voter":                 {answers{own}, 0, verdict{true, 0, 5}},
+		"no one answers":                 {answers{own, nil, nil}, 0, verdict{false, 0, 5}},
+		"the others have a leader":       {answers{own, following, following}, 0, verdict{false, 0, 5}},
+		"the others are not running":     {answers{own, absent, absent}, 0, verdict{false, 0, 5}},
+		"a majority is lost":             {answers{own, own, nil}, 0, verdict{true, 0, 5}},
+		"half is no majority":            {answers{own, own, nil, following}, 0, verdict{false, 0, 5}},
+		"a leader answers":               {answers{own, own, says(wire.PollAnswer_VIEW_LEADING, 5)}, 0, verdict{}},
+		"a deposed leader answers":       {answers{own, own, says(wire.PollAnswer_VIEW_LEADING, 4)}, 0, verdict{true, 0, 5}},
+		"another is campaigning":         {answers{own, own, says(wire.PollAnswer_VIEW_CAMPAIGNING, 6)}, 0, verdict{true, 1, 6}},
+		"a tie goes to the preferred":    {answers{own, own, own}, 2, verdict{true, 2, 5}},
+		"a longer log gives no support":  {answers{own, lost(11, 4), nil}, 0, verdict{false, 1, 5}},
+		"a later term beats length":      {answers{own, lost(3, 5), lost(99, 3)}, 0, verdict{true, 1, 5}},
+		"the log beats preference":       {answers{lost(9, 4), own, nil}, 1, verdict{true, 0, 5}},
+		"another is leaving":             {answers{leaving, own, nil}, 1, verdict{true, 0, 5}},
+		"this one is leaving":            {answers{leaving, own, nil}, 0, verdict{true, 1, 5}},
+		"the highest term counts":        {answers{own, own, says(wire.PollAnswer_VIEW_FOLLOWING, 8)}, 0, verdict{true, 0, 8}},
+		"a new group waits for its own":  {answers{absent, fresh, fresh}, 1, verdict{true, 1, 1}},
+		"a non-voter waits for them all": {answers{lost(9, 4), lost(9, 4), nil}, -1, verdict{true, 3, 5}},
+		"a non-voter is no supporter":    {answers{lost(9, 4), nil, nil}, -1, verdict{false, 3, 5}},
+		"an old group does not":          {answers{absent, own, own}, 1, verdict{true, 0, 5}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got verdict
-			if got.eligible, got.ahead, got.term = judge(tc.answers, tc.self, func(n int) int { return n }); got != tc.want {
+			asker := own
+			if tc.self >= 0 {
+				asker = tc.answers[tc.self]
+			}
+			if got.eligible, got.ahead, got.term = judge(asker, tc.answers, tc.self, func(n int) int { return n }); got != tc.want {
 				t.Fatalf("got %+v, want %+v", got, tc.want)
 			}
 		})

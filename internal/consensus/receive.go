@@ -221,8 +221,10 @@ func (h *Host) vote(ctx context.Context, conn *wire.Conn, req *wire.VoteRequest)
 		return nil, errNotRunning
 	}
 	from := header(sender(conn, req.Route))
+	// Given an ID, Raft refuses a candidate that has no vote in this replica's configuration, which may be the older one.
 	var request any = &raft.RequestVoteRequest{
-		RPCHeader: from, Term: req.Term, LastLogIndex: req.LastIndex, LastLogTerm: req.LastTerm, LeadershipTransfer: req.Invited,
+		RPCHeader: raft.RPCHeader{ProtocolVersion: from.ProtocolVersion, Addr: from.Addr},
+		Term:      req.Term, LastLogIndex: req.LastIndex, LastLogTerm: req.LastTerm, LeadershipTransfer: req.Invited,
 	}
 	if req.PreVote {
 		request = &raft.RequestPreVoteRequest{RPCHeader: from, Term: req.Term, LastLogIndex: req.LastIndex, LastLogTerm: req.LastTerm}

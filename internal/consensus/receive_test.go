@@ -110,8 +110,12 @@ func TestWipedReplicaCannotVoteAsItsFormerSelf(t *testing.T) {
 		}
 	})
 	t.Run("a candidate has a new disk", func(t *testing.T) {
-		if err := voted(t).calledBy(4).vote(3, at(2, 2)); !errors.Is(err, errRefused) {
-			t.Fatalf("got %v, want a refusal", err)
+		candidate := voted(t).calledBy(4)
+		if err := candidate.vote(2, at(2, 2)); !errors.Is(err, errRefused) {
+			t.Fatalf("asking again for its former self's vote got %v, want a refusal", err)
+		}
+		if err := candidate.vote(3, founding); !errors.Is(err, errRefused) {
+			t.Fatalf("asking without the entry that it lost got %v, want a refusal", err)
 		}
 	})
 }
