@@ -2,13 +2,15 @@ package consensus
 
 import (
 	"testing"
+	"time"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/millrace-io/millrace/internal/wire"
 	"github.com/millrace-io/millrace/raftlog"
 )
 
-// In these tests a change of members has reached some replicas and not others, and its leader is lost for good.
+// In these tests a change of members has reached some replicas and not others, and its leader is lost to them for good.
 
 // configure sends a configuration as the entry after prev.
 func (c caller) configure(term uint64, prev raftlog.Point, commit uint64, voters []uint64, nonVoters ...uint64) {
@@ -100,5 +102,38 @@ func TestReplicaWithoutAVotePassesOnTheLogThatBlocksAnElection(t *testing.T) {
 				t.Fatal("a replica without a vote took work")
 			}
 		})
+	}
+}
+
+func TestReplicaWithoutAVoteLeavesAHealthyLeaderAlone(t *testing.T) {
+	for name, nonVoters := range map[string][]uint64{"demoted": {1}, "removed": nil} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, 1, 2, 3)
+			voter := c.script(2)
+			voter.following.Store(true)
+			nodes, to := c.followersOf(3, 1)
+			to[0].configure(2, founding, 0, []uint64{2}, nonVoters...)
+			hangUp(to)
+
+			eventually(t, "a poll", func() bool { return len(voter.received(wire.Op_OP_POLL)) > 0 })
+			time.Sleep(2 * patience)
+			if asked := voter.received(wire.Op_OP_VOTE); len(asked) > 0 || nodes[0].term() != 2 {
+				t.Fatalf("it asked for %d votes, and is in term %d", len(asked), nodes[0].term())
+			}
+			voter.following.Store(false)
+			eventually(t, "a campaign, once the leader is lost", func() bool { return len(voter.received(wire.Op_OP_VOTE)) > 0 })
+		})
+	}
+}
+
+func TestPreVoteIsOnlyForVoters(t *testing.T) {
+	n := newCluster(t, 1, 2, 3).node(1)
+	for disk, want := range map[uint64]bool{2: true, 4: false} {
+		candidate := n.calledBy(disk)
+		var resp wire.VoteResponse
+		must(t, candidate.do(wire.Op_OP_VOTE, &wire.VoteRequest{Route: candidate.route, Term: 2, LastIndex: 1, LastTerm: 1, PreVote: true}, &resp))
+		if resp.Granted != want {
+			t.Errorf("disk %d: granted is %v, want %v", disk, resp.Granted, want)
+		}
 	}
 }
