@@ -12,9 +12,8 @@ func (p *Partition) Cut(ctx context.Context) (*wire.Cut, error) {
 	if err != nil {
 		return nil, err
 	}
-	bytes, _ := v.log.Bytes()
 	return &wire.Cut{
-		Start: v.Start, End: v.End, Hash: v.Hash, Bytes: bytes,
+		Start: v.Start, End: v.End, Hash: v.Hash, Bytes: v.log.BytesFrom(v.Start),
 		SourceHash: v.Copied.Hash, SourceForgotten: v.Copied.Forgotten, ActivatedMs: v.Copied.Activated,
 	}, nil
 }

@@ -114,6 +114,22 @@ func TestRecordsExpireByTheLogClock(t *testing.T) {
 	n.wantRecords("2:a=3")
 }
 
+// A backup sizes its files by the cut, and they are only deleted whole.
+func TestACutLeavesOutSegmentsThatWaitToBeDropped(t *testing.T) {
+	n := newLeader(t)
+	for end := int64(1); end <= 10; end++ {
+		n.write("k=" + strings.Repeat("x", 10_000))
+		_, err := n.Trim(t.Context(), end, keepAll)
+		check(t, err)
+	}
+	n.write("k=" + strings.Repeat("x", 10_000))
+	cut, err := n.Cut(t.Context())
+	check(t, err)
+	if _, _, onDisk := n.Size(); onDisk < 100_000 || cut.Bytes < 10_000 || cut.Bytes > 11_000 {
+		t.Errorf("the cut has %d of the %d bytes on disk, want those of the last record", cut.Bytes, onDisk)
+	}
+}
+
 func TestRetentionBySizeKeepsAtLeastThatMuch(t *testing.T) {
 	n, policy := newLeader(t), keepAll
 	for range 100 {

@@ -43,6 +43,18 @@ func (l *Log) SegmentEnd(offset int64) int64 {
 	return offset
 }
 
+// BytesFrom returns the size of the segments that reach past an offset, so it leaves out those that only wait to be dropped.
+func (l *Log) BytesFrom(offset int64) (bytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.segments {
+		if s.End.Offset > offset {
+			bytes += s.End.Position
+		}
+	}
+	return bytes
+}
+
 // Expire says that the deletion of the records below an offset has committed, and returns the highest such offset so far.
 func (l *Log) Expire(start int64) int64 {
 	l.mu.Lock()

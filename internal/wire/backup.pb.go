@@ -330,7 +330,7 @@ type Cut struct {
 	Start           int64                  `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
 	End             int64                  `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
 	Hash            uint64                 `protobuf:"fixed64,3,opt,name=hash,proto3" json:"hash,omitempty"`                               // the running hash at end
-	Bytes           int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`                              // on its leader's disk
+	Bytes           int64                  `protobuf:"varint,4,opt,name=bytes,proto3" json:"bytes,omitempty"`                              // of the segments that reach past start
 	SourceHash      uint64                 `protobuf:"fixed64,5,opt,name=source_hash,json=sourceHash,proto3" json:"source_hash,omitempty"` // the rest is what a copy knows of its source
 	SourceForgotten int64                  `protobuf:"varint,6,opt,name=source_forgotten,json=sourceForgotten,proto3" json:"source_forgotten,omitempty"`
 	ActivatedMs     int64                  `protobuf:"varint,7,opt,name=activated_ms,json=activatedMs,proto3" json:"activated_ms,omitempty"`
