@@ -157,10 +157,27 @@ func (s *sample) headerRow(opts Options) (int, error) {
 
 // couldFollow tells a table's first row from an export's detail, such as "Interval,10", which has the header below it.
 func (s *sample) couldFollow(i int) bool {
+	if s.kinds[0] == Time && kindOf(s.rows[i].cells[0]) == Time && i > 0 && s.namesTime(s.rows[i-1]) && i+1 < len(s.rows) && s.isData(s.rows[i+1]) {
+		return true
+	}
 	return !slices.ContainsFunc(s.rows[i+1:min(i+10, len(s.rows))], func(row sampleRow) bool {
-		return row.afterGap && s.couldName(row) && row.values() == 0 && !slices.ContainsFunc(s.rows[:i], func(above sampleRow) bool { return bytes.Equal(above.text, row.text) }) &&
+		return row.afterGap && s.couldName(row) && row.values() == 0 && !slices.ContainsFunc(s.rows[:i], func(above sampleRow) bool { return s.couldName(above) && above.sharesNames(row) }) &&
 			!slices.ContainsFunc(row.cells, noValue().Match) && row.line != s.rows[len(s.rows)-1].line
 	})
+}
+
+// sharesNames reports whether a row has at least half of another's cells.
+func (row sampleRow) sharesNames(other sampleRow) bool {
+	names, shared := map[string]bool{}, 0
+	for _, cell := range row.cells {
+		names[fold(string(cell))] = len(cell) > 0
+	}
+	for _, cell := range other.cells {
+		if names[fold(string(cell))] {
+			shared++
+		}
+	}
+	return shared*2 >= width(other.cells)
 }
 
 // couldName reports whether a row has a name for every column in use, but perhaps for an index in the first.

@@ -22,7 +22,7 @@ func (t *table) headerAgain() (bool, error) {
 			inPlace++
 		}
 	}
-	if inPlace < len(cells) && known*2 >= len(cells) {
+	if inPlace < len(cells) && (known*2 >= len(cells) || width(cells) == len(cells) && t.header.namesTime(sampleRow{cells: cells})) {
 		return false, doubtf("it is a header with other columns than the first; cut the file in two above it, and import each part")
 	}
 	return inPlace == len(cells), nil

@@ -145,3 +145,12 @@ func (t *table) evidence(cell []byte) reading {
 	}
 	return r
 }
+
+// mayBeAmbiguous spares most cells a second reading: it takes a mark with just three digits behind it.
+func (t *table) mayBeAmbiguous(cell []byte) bool {
+	if cell[len(cell)-1] == '-' {
+		cell = cell[:len(cell)-1]
+	}
+	at := len(cell) - 4
+	return at > 0 && cell[0] != '0' && (cell[at] == ',' || cell[at] == '.' && t.separator != ',')
+}

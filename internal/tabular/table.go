@@ -30,7 +30,8 @@ type table struct {
 	seeds        []uint64 // of each column's part in Row.Sum
 	decimal      byte     // 0 until a number shows it
 	decimalGiven bool
-	mixed        bool // a number so far has had the other mark
+	mixed        bool  // a number so far has had the other mark
+	unsure       error // about the first number so far that depends on the mark
 	clock        *clock
 	timeLike     string
 	timeFirst    bool            // timeLike is the first column
@@ -110,7 +111,7 @@ func (t *table) Layout() Layout {
 
 func (t *table) Rewind() error {
 	t.clock.rewind()
-	t.unitsDue, t.copies, t.mixed = nil, Lines{}, false
+	t.unitsDue, t.copies, t.mixed, t.unsure = nil, Lines{}, false, nil
 	for i := range t.columns {
 		t.columns[i] = Column{Name: t.columns[i].Name, Kind: t.columns[i].Kind}
 	}
@@ -272,13 +273,15 @@ func (t *table) appendCell(dst, cell []byte, c *Column, row *Row) ([]byte, error
 				t.decimal = ','
 			default:
 			}
-		} else if t.mixed && t.evidence(cell) == ambiguous {
-			return nil, ambiguousNumber(cell, c.Name)
+		} else if t.unsure == nil && !t.decimalGiven && t.mayBeAmbiguous(cell) && t.evidence(cell) == ambiguous {
+			t.unsure = ambiguousNumber(cell, c.Name)
 		}
-		if out, ok := appendNumber(dst, cell, t.decimal); ok {
+		out, ok := appendNumber(dst, cell, t.decimal)
+		if t.mixed = t.mixed || !ok && !t.decimalGiven && readNumber(cell) != noNumber; t.mixed && t.unsure != nil {
+			return nil, t.unsure
+		} else if ok {
 			return out, nil
 		}
-		t.mixed = t.mixed || !t.decimalGiven && readNumber(cell) != noNumber
 	case Boolean:
 		if word := boolean(cell); word != "" {
 			return append(dst, word...), nil

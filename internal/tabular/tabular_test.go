@@ -127,6 +127,18 @@ func TestSpellingsOfATime(t *testing.T) {
 	}
 }
 
+func TestBothMarksAreAskedAboutHoweverFarApart(t *testing.T) {
+	filler := strings.Repeat("a;1,5\n", sampleRows)
+	for _, rows := range []string{"b;2.500\n" + filler + "c;2.5\n", filler + "b;2.500\nc;2.5\n", filler + "c;2.5\nb;2.500\n", filler + "b;2.500-\nc;2.5\n"} {
+		if got := read("n;v\n"+rows, Options{}); !strings.Contains(got[len(got)-1], `in column "v" is ambiguous`) {
+			t.Errorf("%.10q to %q ends in %s", rows, rows[len(rows)-16:], got[len(got)-1])
+		}
+		if got := read("n;v\n"+rows, Options{Decimal: ','}); len(got) != sampleRows+2 || !strings.HasPrefix(got[len(got)-1], "{") {
+			t.Errorf("with the mark given, %d lines end in %s", len(got), got[len(got)-1])
+		}
+	}
+}
+
 func TestFiles(t *testing.T) {
 	utc, berlin := Options{Time: "t", Zone: time.UTC}, Options{Time: "t", Zone: mustZone("Europe/Berlin")}
 	with := func(o Options, change func(*Options)) Options { change(&o); return o }
@@ -159,6 +171,9 @@ func TestFiles(t *testing.T) {
 		"a header respelled":   {"t,a,b\n2024-01-01,1,2\n\"T\",A,B,\n2024-01-02,1,2\n2024-01-03,1,2\n", Options{}, []string{"01-01", "01-02", "01-03"}},
 		"columns swapped":      {"t,a,b\n2024-01-01,1,2\nt,b,a\n2024-01-02,2,1\n2024-01-03,2,1\n", utc, []string{"01-01", "stop line 3: it is a header with other columns"}},
 		"a column replaced":    {"t,a\n2024-01-01,1\nt,b\n2024-01-02,2\n2024-01-03,2\n", Options{}, []string{"01-01", "stop line 3"}},
+		"a second table":       {"t,a\n2024-01-01,1\n\nt,b\n2024-01-02,2\n2024-01-03,2\n", Options{}, []string{"01-01", "stop line 4: it is a header with other columns"}},
+		"one with other names": {"date,a\n2024-01-01,1\n2024-01-02,1\n\nZeit,b\n2024-01-03,2\n2024-01-04,2\n", Options{}, []string{"01-01", "01-02", "stop line 5: it is a header with other columns"}},
+		"respelled past a gap": {"tag,v\nP1,1\n\nTAG,V\nP2,2\nP3,3\n", Options{}, []string{"P1", "P2", "P3"}},
 		"a line being written": {"a,b\n1,2\n3,4", Options{Unfinished: func() bool { return true }}, []string{`"b":2`}},
 		"no header":            {"1,2\n3,4\n", Options{}, []string{"--columns"}},
 		"no header, damage":    {"1,2\n3,4\nx,y\n5,6\n7,8\n9,1\n", Options{}, []string{"--columns"}},
