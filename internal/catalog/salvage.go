@@ -28,11 +28,8 @@ func Salvage(fsys vfs.FS, dir string, mark raftlog.Point) (state *State, damage 
 	}
 	s, reached := &store{name: filepath.Join(dir, "log.db")}, snapshot.Index
 	if names, _ := fsys.List(dir); slices.Contains(names, filepath.Base(s.name)) {
-		damage = consensus.GuardBolt(s.name, func() error {
-			path, err := fsys.Database(s.name, 0)
-			if err != nil {
-				return err
-			} else if s.bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, ReadOnly: true}}); err != nil {
+		damage = consensus.SalvageBolt(fsys, s.name, func(path string) (err error) {
+			if s.bolt, err = raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: &bbolt.Options{Timeout: time.Second, ReadOnly: true}}); err != nil {
 				return fmt.Errorf("%s cannot be read: %w", s.name, err)
 			}
 			defer s.bolt.Close()

@@ -14,7 +14,11 @@ import (
 func GuardBolt(name string, read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
-		if cause := recover(); cause != nil {
+		switch cause := recover().(type) {
+		case nil:
+		case error:
+			err = fmt.Errorf("%s is %w: %w", name, raftlog.ErrDamaged, cause)
+		default:
 			err = fmt.Errorf("%s is %w: %v", name, raftlog.ErrDamaged, cause)
 		}
 	}()

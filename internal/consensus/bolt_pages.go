@@ -3,6 +3,7 @@ package consensus
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -25,7 +26,10 @@ const (
 	boltLongList               = 0xffff // a count that says that the true one follows
 )
 
-var native = binary.NativeEndian
+var (
+	native      = binary.NativeEndian
+	errBoltLoop = errors.New("its tree leads to a page twice")
+)
 
 // CheckBolt returns raftlog.ErrDamaged unless the pages of a file that is not in use fit together. It goes before any
 // opening to write, since Bolt checksums only its meta pages. One wrong bit elsewhere can hide records, bring back old
@@ -49,8 +53,8 @@ func CheckBolt(name, path string) error {
 			f.claim(0)
 			f.claim(1)
 			meta := content[uint64(tx.ID()%2)*size:]
-			f.freeList(native.Uint64(meta[boltFreeListAt:]))
 			f.tree(native.Uint64(meta[boltRootAt:]))
+			f.freeList(native.Uint64(meta[boltFreeListAt:]))
 			if lost := slices.Index(f.claimed, false); lost >= 0 {
 				return fmt.Errorf("%s is %w: page %d is neither in use nor free", name, raftlog.ErrDamaged, lost)
 			}
@@ -101,7 +105,12 @@ func (f *boltFile) freeList(id uint64) {
 }
 
 // tree walks a page and all below it, and returns its first key.
-func (f *boltFile) tree(id uint64) []byte { return f.node(id, f.page(id)) }
+func (f *boltFile) tree(id uint64) []byte {
+	if id < uint64(len(f.claimed)) && f.claimed[id] {
+		panic(errBoltLoop)
+	}
+	return f.node(id, f.page(id))
+}
 
 func (f *boltFile) node(id uint64, page []byte) (first []byte) {
 	kind, count := native.Uint16(page[8:]), uint64(native.Uint16(page[10:]))

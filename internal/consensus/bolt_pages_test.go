@@ -140,3 +140,36 @@ func TestAStateThatIsCutShortIsDamaged(t *testing.T) {
 		}
 	}
 }
+
+func TestSalvageReadsADamagedFileUnlessItLoops(t *testing.T) {
+	t.Parallel()
+	path, sound, _ := usedState(t)
+	var root uint64
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{ReadOnly: true})
+	must(t, err)
+	must(t, errors.Join(db.View(func(tx *bbolt.Tx) error {
+		root = uint64(tx.Bucket([]byte("replicas of 0000000000000001")).Root())
+		return nil
+	}), db.Close()))
+	branch := root * testPageBytes
+	if native.Uint16(sound[branch+8:]) != boltBranch {
+		t.Fatal("the bucket has no branch")
+	}
+	for name, c := range map[string]struct {
+		damage func(page []byte)
+		marks  func(int) bool
+	}{
+		"a hidden leaf": {func(page []byte) { native.PutUint16(page[10:], native.Uint16(page[10:])-1) }, func(n int) bool { return n > 0 && n < 12 }},
+		"a loop":        {func(page []byte) { native.PutUint64(page[boltHeaderBytes+8:], root) }, func(n int) bool { return n == 0 }},
+	} {
+		content := bytes.Clone(sound)
+		c.damage(content[branch:])
+		must(t, os.WriteFile(path, content, 0o600))
+		if err := SalvageBolt(unsynced{vfs.OS}, path, func(string) error { return nil }); !errors.Is(err, raftlog.ErrDamaged) {
+			t.Errorf("%s gives %v", name, err)
+		}
+		if marks := ReadMarks(unsynced{vfs.OS}, path); !c.marks(len(marks)) {
+			t.Errorf("%s leaves %d marks", name, len(marks))
+		}
+	}
+}

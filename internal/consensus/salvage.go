@@ -1,6 +1,7 @@
 package consensus
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -20,14 +21,24 @@ func Configuration(voters ...Replica) []byte {
 	return raft.EncodeConfiguration(config)
 }
 
+// SalvageBolt runs a reading of a Bolt file whose records have checksums, even if its pages are damaged: the error then
+// says so, since records may be hidden. It skips only a tree that may loop, which Bolt would follow until memory ran out.
+func SalvageBolt(fsys vfs.FS, name string, read func(path string) error) error {
+	path, err := fsys.Database(name, 0)
+	if err != nil {
+		return err
+	}
+	damage := CheckBolt(name, path)
+	if errors.Is(damage, errBoltLoop) {
+		return damage
+	}
+	return cmp.Or(GuardBolt(name, func() error { return read(path) }), damage)
+}
+
 // ReadMarks returns each group's highest mark in a state file that exists and is not in use, as far as it can be read. It changes nothing.
 func ReadMarks(fsys vfs.FS, name string) map[GroupID]raftlog.Point {
 	marks := map[GroupID]raftlog.Point{}
-	path, err := fsys.Database(name, 0)
-	if err != nil {
-		return marks
-	}
-	_ = GuardBolt(name, func() error {
+	_ = SalvageBolt(fsys, name, func(path string) error {
 		db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
 		if err != nil {
 			return err
