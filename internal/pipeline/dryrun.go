@@ -2,11 +2,15 @@ package pipeline
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/millrace-io/millrace/client"
+	"github.com/millrace-io/millrace/codec"
 	"github.com/millrace-io/millrace/streams"
 )
 
@@ -22,6 +26,8 @@ type Trial struct {
 // Tally is what a trial came to.
 type Tally struct {
 	Read, ReadBytes, Written, WrittenBytes, Rejected int64
+	// Blank names the fields that were null in every output that had them, as a misspelt one is.
+	Blank []string
 }
 
 // bench runs a flow with no cluster.
@@ -108,11 +114,32 @@ func (p *Pipeline) Try(ctx context.Context, cluster *client.Client, trial Trial)
 		}
 	}
 	err = b.drain()
-	for _, r := range b.Take(string(p.To)) {
+	written := b.Take(string(p.To))
+	tally.Blank = s.blankFields(string(p.To), written)
+	for _, r := range written {
 		tally.Written, tally.WrittenBytes = tally.Written+1, tally.WrittenBytes+int64(len(r.Key)+len(r.Value))
 		trial.Output(&r)
 	}
 	return tally, explain(err)
+}
+
+func (s *surroundings) blankFields(topic string, records []client.Record) []string {
+	filled := map[string]bool{}
+	for _, r := range records {
+		value := r.Value
+		if codec.Framed(value) {
+			value, _ = s.decode(topic, value) // what is not JSON has no fields
+		}
+		var fields map[string]json.RawMessage
+		if json.Unmarshal(value, &fields) != nil {
+			continue
+		}
+		for name, field := range fields {
+			filled[name] = filled[name] || string(field) != "null"
+		}
+	}
+	maps.DeleteFunc(filled, func(_ string, is bool) bool { return is })
+	return slices.Sorted(maps.Keys(filled))
 }
 
 func sampleOf(ctx context.Context, cluster *client.Client, topic string, partition int, from *client.Origin, count int64, feed func(client.Record) error) error {
