@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/client"
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/clustertest"
 )
 
@@ -154,6 +155,18 @@ func TestFetchSessionBelongsToItsConnection(t *testing.T) {
 	after := f.next(nil)
 	f.expect("closing it", closing, "map[]")
 	f.expect("a closed session", after, "error 70")
+}
+
+func TestFetchSessionEndsWhenItsConnectionLogsIn(t *testing.T) {
+	t.Parallel()
+	c := startSecured(t)
+	f := &fetcher{conn: c.admin, topic: newDataTopic(t, c.Cluster, c.admin, client.TopicSpec{Name: "t"})}
+	f.expect("the administrator's fetch", f.next(map[int32]int64{0: 0}), "map[0:]")
+	f.expect("its next", f.next(nil), "map[]")
+	if err := f.conn.login(2, auth.Plain, "alice", password); err != nil {
+		t.Fatal(err)
+	}
+	f.expect("that of a user who may not read", f.next(nil), "error 70")
 }
 
 func TestFetchSessionsShareALimit(t *testing.T) {
