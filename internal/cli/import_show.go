@@ -133,8 +133,8 @@ func (i *fileImport) remark(l tabular.Layout) {
 		i.say("Line %d was kept as data; if it gives units, --unit-rows %d would leave it out.", l.UnitLikeLine, len(l.UnitLines)+1)
 	}
 	for _, c := range l.Columns {
-		if c.Odd > 0 {
-			i.say("Column %q has %s kept as text in place of a %s, first %q at line %d.", c.Name, plural(c.Odd, "cell"), c.Kind, c.OddExample, c.OddLine)
+		if c.Odd.Count > 0 {
+			i.say("Column %q has %s kept as text in place of a %s, first %q at line %d.", c.Name, plural(c.Odd.Count, "cell"), c.Kind, c.OddExample, c.Odd.First)
 		}
 	}
 	if l.TimeLike != "" {

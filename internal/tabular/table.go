@@ -294,8 +294,8 @@ func (t *table) appendCell(dst, cell []byte, c *Column, row *Row) ([]byte, error
 		return nil, err
 	}
 	if c.Kind != Text {
-		if c.Odd++; c.Odd == 1 {
-			c.OddLine, c.OddExample = row.Line, fmt.Sprintf("%.40s", cell)
+		if c.Odd.add(row.Line); c.Odd.Count == 1 {
+			c.OddExample = fmt.Sprintf("%.40s", cell)
 		}
 	}
 	return recordtext.AppendString(dst, compose(cell)), nil

@@ -92,8 +92,7 @@ type Column struct {
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
 	// Odd counts the cells read so far that are not of its kind, and so were kept as text.
-	Odd        int64  `json:"odd_cells,omitempty"`
-	OddLine    int64  `json:"first_odd_line,omitempty"`
+	Odd        Lines  `json:"odd_cells,omitzero"`
 	OddExample string `json:"first_odd_cell,omitempty"`
 }
 
