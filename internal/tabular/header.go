@@ -118,8 +118,12 @@ func (s *sample) headerRow(opts Options) (int, error) {
 	// Otherwise it is in the last run of rows above the data.
 	var candidates, remarks []int
 	unexplained := false // data above, with no empty row since
+	var passed int64     // the line of a header that has dated rows of its own
 	for i, row := range s.rows {
 		data := s.isData(row) && !row.remark
+		if data && passed != 0 && len(candidates) > 0 {
+			return 0, fmt.Errorf("lines %d and %d each begin a table; give the second with --header-line to leave out the first, or cut the file in two", passed, s.rows[candidates[0]].line)
+		}
 		if data && len(candidates)+len(remarks) > 0 && !unexplained && s.couldFollow(i) {
 			break
 		} else if row.afterGap && s.typed() > 0 && !s.isUnitLike(row) && s.couldName(row) {
@@ -127,6 +131,9 @@ func (s *sample) headerRow(opts Options) (int, error) {
 		}
 		switch {
 		case data:
+			if len(candidates) > 0 && s.isDated(row) {
+				passed = s.rows[candidates[len(candidates)-1]].line
+			}
 			candidates, remarks, unexplained = nil, nil, unexplained || !bytes.HasSuffix(row.cells[0], []byte(":"))
 		case !s.couldName(row):
 		case row.remark:
@@ -157,27 +164,10 @@ func (s *sample) headerRow(opts Options) (int, error) {
 
 // couldFollow tells a table's first row from an export's detail, such as "Interval,10", which has the header below it.
 func (s *sample) couldFollow(i int) bool {
-	if s.kinds[0] == Time && kindOf(s.rows[i].cells[0]) == Time && i > 0 && s.namesTime(s.rows[i-1]) && i+1 < len(s.rows) && s.isData(s.rows[i+1]) {
-		return true
-	}
 	return !slices.ContainsFunc(s.rows[i+1:min(i+10, len(s.rows))], func(row sampleRow) bool {
-		return row.afterGap && s.couldName(row) && row.values() == 0 && !slices.ContainsFunc(s.rows[:i], func(above sampleRow) bool { return s.couldName(above) && above.sharesNames(row) }) &&
+		return row.afterGap && s.couldName(row) && row.values() == 0 && !slices.ContainsFunc(s.rows[:i], func(above sampleRow) bool { return bytes.EqualFold(above.text, row.text) }) &&
 			!slices.ContainsFunc(row.cells, noValue().Match) && row.line != s.rows[len(s.rows)-1].line
 	})
-}
-
-// sharesNames reports whether a row has at least half of another's cells.
-func (row sampleRow) sharesNames(other sampleRow) bool {
-	names, shared := map[string]bool{}, 0
-	for _, cell := range row.cells {
-		names[fold(string(cell))] = len(cell) > 0
-	}
-	for _, cell := range other.cells {
-		if names[fold(string(cell))] {
-			shared++
-		}
-	}
-	return shared*2 >= width(other.cells)
 }
 
 // couldName reports whether a row has a name for every column in use, but perhaps for an index in the first.
@@ -213,4 +203,9 @@ var (
 func (s *sample) namesTime(row sampleRow) bool {
 	i := slices.Index(s.kinds, Time)
 	return i >= 0 && i < len(row.cells) && timeName().Match(row.cells[i])
+}
+
+func (s *sample) isDated(row sampleRow) bool {
+	i := slices.Index(s.kinds, Time)
+	return i >= 0 && i < len(row.cells) && kindOf(row.cells[i]) == Time
 }

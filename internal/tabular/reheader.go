@@ -5,7 +5,10 @@ import "slices"
 // headerAgain reports whether a row that has a cell for each column is the header in another spelling.
 // One that names other columns is a doubt, since the values below it would get the wrong names.
 func (t *table) headerAgain() (bool, error) {
-	if t.probe < 0 || len(t.cells[t.probe]) == 0 || t.cells[t.probe][0] < 'A' {
+	above := t.headerLike
+	if t.headerLike = 0; above != 0 && kindOf(t.cells[t.probe]) != Text {
+		return false, otherHeader(above)
+	} else if t.probe < 0 || len(t.cells[t.probe]) == 0 || t.cells[t.probe][0] < 'A' {
 		return false, nil
 	}
 	cells := t.cells[:len(t.columns)]
@@ -22,8 +25,14 @@ func (t *table) headerAgain() (bool, error) {
 			inPlace++
 		}
 	}
-	if inPlace < len(cells) && (known*2 >= len(cells) || width(cells) == len(cells) && t.header.namesTime(sampleRow{cells: cells})) {
-		return false, doubtf("it is a header with other columns than the first; cut the file in two above it, and import each part")
+	if inPlace < len(cells) && known*2 >= len(cells) {
+		return false, otherHeader(t.in.first)
+	} else if inPlace < len(cells) && t.blankLine == t.in.first-1 && width(cells) == len(cells) && !slices.ContainsFunc(cells, noValue().Match) {
+		t.headerLike = t.in.first
 	}
 	return inPlace == len(cells), nil
+}
+
+func otherHeader(line int64) error {
+	return atLine(line, doubtf("it is a header with other columns than the first; cut the file in two above it, and import each part"))
 }

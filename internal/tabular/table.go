@@ -24,6 +24,8 @@ type table struct {
 	header       *header
 	unitsDue     []sampleRow // those that may follow, as the header has just come again
 	copies       Lines       // of the header
+	blankLine    int64       // the latest
+	headerLike   int64       // the last row's line, if it is words after a gap: a header if values follow, and otherwise a footer
 	shortRows    bool
 	columns      []Column
 	fields       [][]byte // what precedes each column's value in a record
@@ -112,6 +114,7 @@ func (t *table) Layout() Layout {
 func (t *table) Rewind() error {
 	t.clock.rewind()
 	t.unitsDue, t.copies, t.mixed, t.unsure = nil, Lines{}, false, nil
+	t.blankLine, t.headerLike = 0, 0
 	for i := range t.columns {
 		t.columns[i] = Column{Name: t.columns[i].Name, Kind: t.columns[i].Kind}
 	}
@@ -135,6 +138,7 @@ func (t *table) nextCells() error {
 		case err != nil:
 			return err
 		case width(t.cells) == 0:
+			t.blankLine = t.in.first
 		case fits:
 			t.unitsDue = nil
 			return nil
@@ -205,7 +209,7 @@ func (t *table) Next(row *Row) error {
 		if err != nil {
 			return err
 		} else if again, err = t.headerAgain(); err != nil {
-			return atLine(t.in.first, err)
+			return err
 		} else if again {
 			t.headerCopied()
 		}
@@ -277,9 +281,13 @@ func (t *table) appendCell(dst, cell []byte, c *Column, row *Row) ([]byte, error
 			t.unsure = ambiguousNumber(cell, c.Name)
 		}
 		out, ok := appendNumber(dst, cell, t.decimal)
-		if t.mixed = t.mixed || !ok && !t.decimalGiven && readNumber(cell) != noNumber; t.mixed && t.unsure != nil {
+		other := !ok && !t.decimalGiven && readNumber(cell) != noNumber
+		switch t.mixed = t.mixed || other; {
+		case other && t.unsure != nil:
+			return nil, fmt.Errorf("%.40q has the other decimal mark, so an earlier %w", cell, t.unsure)
+		case t.mixed && t.unsure != nil:
 			return nil, t.unsure
-		} else if ok {
+		case ok:
 			return out, nil
 		}
 	case Boolean:
