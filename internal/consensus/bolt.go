@@ -14,11 +14,7 @@ import (
 func GuardBolt(name string, read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
-		switch cause := recover().(type) {
-		case nil:
-		case error:
-			err = fmt.Errorf("%s is %w: %w", name, raftlog.ErrDamaged, cause)
-		default:
+		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%s is %w: %v", name, raftlog.ErrDamaged, cause)
 		}
 	}()

@@ -3,7 +3,6 @@ package consensus
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -26,15 +25,25 @@ const (
 	boltLongList               = 0xffff // a count that says that the true one follows
 )
 
-var (
-	native      = binary.NativeEndian
-	errBoltLoop = errors.New("its tree leads to a page twice")
-)
+var native = binary.NativeEndian
 
 // CheckBolt returns raftlog.ErrDamaged unless the pages of a file that is not in use fit together. It goes before any
 // opening to write, since Bolt checksums only its meta pages. One wrong bit elsewhere can hide records, bring back old
 // ones, have live pages overwritten, or exhaust memory. Bolt's own Check panics in a goroutine that nobody can guard.
 func CheckBolt(name, path string) error {
+	return inspectBolt(name, path, func(f *boltFile, meta []byte) error {
+		f.claim(0)
+		f.claim(1)
+		f.freeList(native.Uint64(meta[boltFreeListAt:]))
+		f.tree(native.Uint64(meta[boltRootAt:]))
+		if lost := slices.Index(f.claimed, false); lost >= 0 {
+			return fmt.Errorf("%s is %w: page %d is neither in use nor free", name, raftlog.ErrDamaged, lost)
+		}
+		return nil
+	})
+}
+
+func inspectBolt(name, path string, inspect func(f *boltFile, meta []byte) error) error {
 	content, err := os.ReadFile(path)
 	if err != nil || len(content) == 0 {
 		return err
@@ -50,15 +59,7 @@ func CheckBolt(name, path string) error {
 		return db.View(func(tx *bbolt.Tx) error {
 			size := uint64(db.Info().PageSize)
 			f := boltFile{content: slices.Clip(content), pageBytes: size, claimed: make([]bool, uint64(tx.Size())/size)}
-			f.claim(0)
-			f.claim(1)
-			meta := content[uint64(tx.ID()%2)*size:]
-			f.tree(native.Uint64(meta[boltRootAt:]))
-			f.freeList(native.Uint64(meta[boltFreeListAt:]))
-			if lost := slices.Index(f.claimed, false); lost >= 0 {
-				return fmt.Errorf("%s is %w: page %d is neither in use nor free", name, raftlog.ErrDamaged, lost)
-			}
-			return nil
+			return inspect(&f, content[uint64(tx.ID()%2)*size:])
 		})
 	})
 }
@@ -105,12 +106,7 @@ func (f *boltFile) freeList(id uint64) {
 }
 
 // tree walks a page and all below it, and returns its first key.
-func (f *boltFile) tree(id uint64) []byte {
-	if id < uint64(len(f.claimed)) && f.claimed[id] {
-		panic(errBoltLoop)
-	}
-	return f.node(id, f.page(id))
-}
+func (f *boltFile) tree(id uint64) []byte { return f.node(id, f.page(id)) }
 
 func (f *boltFile) node(id uint64, page []byte) (first []byte) {
 	kind, count := native.Uint16(page[8:]), uint64(native.Uint16(page[10:]))
@@ -157,4 +153,31 @@ func (f *boltFile) bucket(id uint64, value []byte) {
 	} else {
 		f.node(id, value[boltBucketBytes:])
 	}
+}
+
+// loops reports whether any branch leads back to itself, whatever else is damaged. Stale pages alone never do.
+func (f *boltFile) loops() bool {
+	pages, onPath, cleared := uint64(len(f.content))/f.pageBytes, map[uint64]bool{}, map[uint64]bool{}
+	var from func(id uint64) bool
+	from = func(id uint64) bool {
+		if id >= pages || cleared[id] || onPath[id] {
+			return onPath[id]
+		}
+		onPath[id] = true
+		if page := f.content[id*f.pageBytes:]; native.Uint64(page) == id && native.Uint16(page[8:]) == boltBranch {
+			for n := range min(max(int(native.Uint16(page[10:])), 1), len(page)/boltElementBytes-1) {
+				if from(native.Uint64(page[boltHeaderBytes+n*boltElementBytes+8:])) {
+					return true
+				}
+			}
+		}
+		onPath[id], cleared[id] = false, true
+		return false
+	}
+	for id := range pages {
+		if from(id) {
+			return true
+		}
+	}
+	return false
 }

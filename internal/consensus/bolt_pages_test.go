@@ -52,6 +52,12 @@ func TestCheckBoltPassesWhateverBoltWrites(t *testing.T) {
 		if err := CheckBolt("db", path); err != nil {
 			t.Fatalf("after round %d: %v", round, err)
 		}
+		must(t, inspectBolt("db", path, func(f *boltFile, _ []byte) error {
+			if f.loops() {
+				t.Fatalf("after round %d, it seems to loop", round)
+			}
+			return nil
+		}))
 	}
 }
 
@@ -161,6 +167,13 @@ func TestSalvageReadsADamagedFileUnlessItLoops(t *testing.T) {
 	}{
 		"a hidden leaf": {func(page []byte) { native.PutUint16(page[10:], native.Uint16(page[10:])-1) }, func(n int) bool { return n > 0 && n < 12 }},
 		"a loop":        {func(page []byte) { native.PutUint64(page[boltHeaderBytes+8:], root) }, func(n int) bool { return n == 0 }},
+		"a loop behind other damage": {func(page []byte) {
+			page[boltHeaderBytes] ^= 1
+			native.PutUint64(page[boltHeaderBytes+8:], root)
+		}, func(n int) bool { return n == 0 }},
+		"one leaf twice": {func(page []byte) {
+			copy(page[boltHeaderBytes+8:][:8], page[boltHeaderBytes+boltElementBytes+8:])
+		}, func(n int) bool { return n > 0 && n < 12 }},
 	} {
 		content := bytes.Clone(sound)
 		c.damage(content[branch:])

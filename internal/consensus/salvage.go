@@ -22,14 +22,20 @@ func Configuration(voters ...Replica) []byte {
 }
 
 // SalvageBolt runs a reading of a Bolt file whose records have checksums, even if its pages are damaged: the error then
-// says so, since records may be hidden. It skips only a tree that may loop, which Bolt would follow until memory ran out.
+// says so, since records may be hidden. It skips only a tree with a loop, which Bolt would follow until memory ran out.
 func SalvageBolt(fsys vfs.FS, name string, read func(path string) error) error {
 	path, err := fsys.Database(name, 0)
 	if err != nil {
 		return err
 	}
-	damage := CheckBolt(name, path)
-	if errors.Is(damage, errBoltLoop) {
+	damage, loops := CheckBolt(name, path), false
+	if damage != nil {
+		_ = inspectBolt(name, path, func(f *boltFile, _ []byte) error { // if it cannot be opened, neither can read open it
+			loops = f.loops()
+			return nil
+		})
+	}
+	if loops {
 		return damage
 	}
 	return cmp.Or(GuardBolt(name, func() error { return read(path) }), damage)
