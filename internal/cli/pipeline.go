@@ -121,7 +121,7 @@ func (a *app) tryPipeline(ctx context.Context, cluster *client.Client, p *pipeli
 	a.note("From %s (%s), it would write %d (%s) to %s. Nothing was changed.",
 		plural(tally.Read, "record"), units.FormatBytes(tally.ReadBytes), tally.Written, units.FormatBytes(tally.WrittenBytes), p.To)
 	if len(tally.Blank) > 0 {
-		a.note("millrace: warning: %.100q would be null in every record; check the spelling of the fields in the steps", tally.Blank[:min(len(tally.Blank), maxShownBlank)])
+		a.note("millrace: warning: %.100q would be null in every record; if the input has values for that, a step may misspell a field", tally.Blank[:min(len(tally.Blank), maxShownBlank)])
 	}
 	if tally.Rejected > 0 && p.DeadLetters == "" {
 		return fmt.Errorf("%s would stop the pipeline; correct the step, or set dead_letters to put such records aside", plural(tally.Rejected, "record"))

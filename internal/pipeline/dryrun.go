@@ -128,11 +128,11 @@ func (s *surroundings) blankFields(topic string, records []client.Record) []stri
 	for _, r := range records {
 		value := r.Value
 		if codec.Framed(value) {
-			value, _ = s.decode(topic, value) // what is not JSON has no fields
+			value, _ = s.decode(topic, value) // what cannot be decoded has no fields
 		}
 		var fields map[string]json.RawMessage
-		if json.Unmarshal(value, &fields) != nil {
-			continue
+		if _ = json.Unmarshal(value, &fields); fields == nil && value != nil { // no object, so all of it is one field
+			fields = map[string]json.RawMessage{"value": value}
 		}
 		for name, field := range fields {
 			filled[name] = filled[name] || string(field) != "null"
