@@ -142,6 +142,13 @@ func (f *fleet) declare(t *testing.T) {
 		t.Errorf("removing lines made %d changes", n)
 	}
 	wantText(t, f.small.run(t, "millrace mirror verify hub >/dev/null && millrace consume "+topic), "21.5")
+
+	doubling := declared("1d")
+	doubling["millrace_pipelines"] = []vars{{"name": "double", "from": topic, "to": "doubled", "steps": []vars{{"project": "value * 2"}}}}
+	if first, again := f.play(t, "deploy.yml", doubling, "--limit=site2"), f.play(t, "deploy.yml", doubling, "--limit=site2"); first == 0 || again != 0 {
+		t.Errorf("a pipeline made %d changes, and then %d", first, again)
+	}
+	wantText(t, f.small.run(t, "millrace pipeline status double --wait 2m >/dev/null && millrace consume doubled"), "43")
 }
 
 func (f *fleet) reconfigure(t *testing.T) {
