@@ -17,7 +17,7 @@ import (
 
 const (
 	blockBytes  = 256 << 10
-	blocksAhead = 32 // keeps the parser busy through a commit
+	blocksAhead = 64 // keeps the parser busy through a commit
 	// An open transaction holds back the topic's readers and may time out, so each is sized to take about this long.
 	transactionTime = 500 * time.Millisecond
 	maxTransaction  = 256 // blocks

@@ -36,6 +36,8 @@ type clock struct {
 	// Neighbouring rows share their date.
 	lastParts    [3]datePart
 	lastMidnight int64
+	scanned      dayScanner
+	written      dayWriter
 }
 
 func newClock(opts Options) *clock {
@@ -76,7 +78,7 @@ func (c *clock) read(text, key []byte) (time.Time, error) {
 	s := &c.stamp
 	if t, ok := unixTime(text); ok && (c.hourly <= 0 || len(text) != 10) {
 		return t, nil
-	} else if !s.scan(text) {
+	} else if !c.scanned.scan(s, text) {
 		return c.readSerial(text, key)
 	}
 	if s.parts != c.lastParts {

@@ -180,7 +180,7 @@ func (j *jsonLines) Next(row *Row) (err error) {
 		if row.Time, err = j.clock.read(text, row.Key); err != nil {
 			return atLine(row.Line, err)
 		}
-		j.value = appendTime(append(j.value[:0], row.Value[:when.Index]...), row.Time)
+		j.value = j.clock.written.append(append(j.value[:0], row.Value[:when.Index]...), row.Time)
 		j.value = append(j.value, row.Value[when.Index+len(when.Raw):]...)
 		row.Value = j.value
 	}

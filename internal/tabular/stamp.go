@@ -32,6 +32,10 @@ func atoi(text []byte) (n int) {
 // scan takes a date, a clock and a zone, in the spellings and orders that occur.
 func (s *stamp) scan(text []byte) bool {
 	*s = stamp{}
+	return s.scanOn(text)
+}
+
+func (s *stamp) scanOn(text []byte) bool {
 	for ok := true; len(text) > 0; {
 		switch c := text[0]; {
 		case isDigit(c):

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
@@ -265,7 +264,7 @@ func (t *table) encode(row *Row) (err error) {
 func (t *table) appendCell(dst, cell []byte, c *Column, row *Row) ([]byte, error) {
 	switch c.Kind {
 	case Time:
-		return appendTime(dst, row.Time), nil
+		return t.clock.written.append(dst, row.Time), nil
 	case Number:
 		if t.decimal == 0 {
 			switch t.evidence(cell) {
@@ -317,10 +316,6 @@ func compose(text []byte) []byte {
 		}
 	}
 	return text
-}
-
-func appendTime(dst []byte, t time.Time) []byte {
-	return append(t.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
 }
 
 // Mix combines two hashes, so that their order matters.
