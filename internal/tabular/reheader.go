@@ -5,7 +5,10 @@ import "slices"
 // headerAgain reports whether a row that has a cell for each column is the header in another spelling.
 // One that names other columns is a doubt, since the values below it would get the wrong names.
 func (t *table) headerAgain() (bool, error) {
-	above := t.headerLike
+	// Where every row follows a blank line, one sets nothing off.
+	afterGap := t.blankLine == t.in.first-1
+	above, setOff := t.headerLike, afterGap && t.tight
+	t.tight = !afterGap
 	if t.headerLike = 0; above != 0 && kindOf(t.cells[t.probe]) != Text {
 		return false, otherHeader(above)
 	} else if t.probe < 0 || len(t.cells[t.probe]) == 0 || t.cells[t.probe][0] < 'A' {
@@ -27,7 +30,7 @@ func (t *table) headerAgain() (bool, error) {
 	}
 	if inPlace < len(cells) && known*2 >= len(cells) {
 		return false, otherHeader(t.in.first)
-	} else if inPlace < len(cells) && t.blankLine == t.in.first-1 && width(cells) == len(cells) && !slices.ContainsFunc(cells, noValue().Match) {
+	} else if inPlace < len(cells) && setOff && width(cells) == len(cells) && !slices.ContainsFunc(cells, noValue().Match) {
 		t.headerLike = t.in.first
 	}
 	return inPlace == len(cells), nil

@@ -24,6 +24,7 @@ type table struct {
 	unitsDue     []sampleRow // those that may follow, as the header has just come again
 	copies       Lines       // of the header
 	blankLine    int64       // the latest
+	tight        bool        // no blank line preceded the last row
 	headerLike   int64       // the last row's line, if it is words after a gap: a header if values follow, and otherwise a footer
 	shortRows    bool
 	columns      []Column
@@ -113,7 +114,7 @@ func (t *table) Layout() Layout {
 func (t *table) Rewind() error {
 	t.clock.rewind()
 	t.unitsDue, t.copies, t.mixed, t.unsure = nil, Lines{}, false, nil
-	t.blankLine, t.headerLike = 0, 0
+	t.blankLine, t.tight, t.headerLike = 0, false, 0
 	for i := range t.columns {
 		t.columns[i] = Column{Name: t.columns[i].Name, Kind: t.columns[i].Kind}
 	}

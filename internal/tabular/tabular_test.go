@@ -178,6 +178,7 @@ func TestFiles(t *testing.T) {
 		"words for a reading":  {"t,a\n2024-01-01,1\n\nInvalid Date,NaN\n2024-01-02,1\n2024-01-03,1\n", utc, []string{"01-01", "bad line 4", "01-02", "01-03"}},
 		"details with a head":  {"Parameter,Value\nInterval,10\n\nTag,Value\nP0,0.5\nP1,1.5\n", Options{}, []string{`"Tag":"P0"`, `"Tag":"P1"`}},
 		"respelled past a gap": {"tag,v\nP1,1\n\nTAG,V\nP2,2\nP3,3\n", Options{}, []string{"P1", "P2", "P3"}},
+		"double spacing":       {"tag,v\r\r\nP1,1\r\r\nP2,2\r\r\nP3,3\r\r\nP4,idle\r\r\nP5,5\r\r\n", Options{HeaderLine: 1}, []string{"P1", "P2", "P3", `"v":"idle"`, "P5"}},
 		"a line being written": {"a,b\n1,2\n3,4", Options{Unfinished: func() bool { return true }}, []string{`"b":2`}},
 		"no header":            {"1,2\n3,4\n", Options{}, []string{"--columns"}},
 		"no header, damage":    {"1,2\n3,4\nx,y\n5,6\n7,8\n9,1\n", Options{}, []string{"--columns"}},
