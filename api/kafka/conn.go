@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,8 +81,8 @@ func (s *server) serveConn(ctx context.Context, nc net.Conn) {
 		close(c.pipeline)
 		c.answering.Wait()
 	}
-	c.end(err)
-	if cause, ok := errors.AsType[refusal](context.Cause(ctx)); ok {
+	defer c.end(err) // which hangs up, so the reason is in the log first
+	if cause, ok := errors.AsType[refusal](cmp.Or(context.Cause(ctx), err)); ok {
 		s.complaints.Do(func() {
 			s.Logger.Warn("closed a Kafka client's connection", "host", c.host, "client", fmt.Sprintf("%.100s", c.clientID), "reason", cause.error)
 		})
