@@ -75,6 +75,7 @@ func (t *tracker) disprove() {
 	defer t.mu.Unlock()
 	for _, topic := range t.topics {
 		topic.mu.Lock()
+		topic.topic.Answered = false
 		for _, p := range topic.partitions {
 			p.update(func(p *Partition) { p.Proven = false })
 		}

@@ -25,6 +25,7 @@ type Topic struct {
 	Pull       bool
 	Source     *wire.Source
 	Copy       *wire.CopyTopic // nil until the destination has answered
+	Answered   bool            // it has done so on the present connection
 	Problem    string
 	Partitions []Partition
 }
@@ -64,7 +65,7 @@ func (t *topicProgress) open(source *wire.Source, copied *wire.CopyTopic) {
 	if t.topic.Copy != nil && string(t.topic.Copy.Id) != string(copied.Id) {
 		t.partitions = nil
 	}
-	t.topic.Source, t.topic.Copy = source, copied
+	t.topic.Source, t.topic.Copy, t.topic.Answered = source, copied, true
 }
 
 func (t *topicProgress) complain(err error) {

@@ -123,7 +123,7 @@ func (i *inquiry) topics(ctx context.Context) {
 	up := r.State == wire.LinkReport_STATE_UP
 	for n, t := range r.Topics {
 		t.CaughtUp = up && t.Problem == ""
-		begun := t.Copy != ""
+		begun := topics[n].Answered
 		for _, p := range t.Partitions {
 			addBehind(t.Behind, p.Behind)
 			t.CaughtUp = t.CaughtUp && p.Proven && p.Problem == "" && p.Behind != nil && p.Copied >= p.End
